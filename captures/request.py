@@ -1,0 +1,162 @@
+"""What a station is asked to send. A request is data: the samples follow from it alone."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, TypeAdapter, field_validator, model_validator
+
+from testbed.captures.schema import Array, ComplexArray, Schema
+
+MAX_FRAMES = 4096
+PREAMBLE_SYMBOLS = 4
+HEADER_SYMBOLS = 2
+IDLE_SYMBOLS = 2
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class FrameFormat(Schema):
+    """A frame is a preamble, a header that identifies it, the payload, and a silence."""
+
+    fft_size: Literal[64, 128, 256, 512, 1024] = 64
+    """Subcarriers. 75% carry data and 6.25% pilots, as in IEEE 802.11a."""
+    prefix: int = Field(16, ge=8)
+    """Cyclic prefix in samples, at most half the FFT size. It must outlast the echoes."""
+    payload_symbols: int = Field(27, ge=2, le=256)
+    """OFDM symbols of payload in a frame."""
+    backoff_db: float = Field(12.0, ge=9, le=40)
+    """Mean power of a frame below the converter's full scale. The same for every constellation."""
+
+    @model_validator(mode="after")
+    def _prefix_fits(self) -> Self:
+        if self.prefix > self.fft_size // 2:
+            raise ValueError(f"prefix = {self.prefix} is more than half of fft_size = {self.fft_size}")
+        return self
+
+    @property
+    def symbol_length(self) -> int:
+        return self.fft_size + self.prefix
+
+    @property
+    def length(self) -> int:
+        """Samples from one frame's start to the next."""
+        return (PREAMBLE_SYMBOLS + HEADER_SYMBOLS + self.payload_symbols + IDLE_SYMBOLS) * self.symbol_length
+
+    @property
+    def data_points(self) -> int:
+        """Constellation points in a frame."""
+        return self.payload_symbols * self.fft_size * 3 // 4
+
+
+class CodeFormat(Schema):
+    """One of the twelve IEEE 802.11n LDPC codes."""
+
+    length: Literal[648, 1296, 1944] = 1296
+    """Bits in a codeword."""
+    rate: Literal["1/2", "2/3", "3/4", "5/6"] = "1/2"
+    """Share of them that carry information."""
+
+
+class _Request(Schema):
+    seed: Seed = 0
+    """Draws the payload and, on the simulator, the noise."""
+    frame: FrameFormat = FrameFormat()
+    center_frequency_hz: float | None = Field(None, gt=0)
+    """None keeps the station's own."""
+    gain_backoff_db: float = Field(0.0, ge=0, le=200)
+    """Transmit gain below the configured one. No request can raise it."""
+
+
+class CodedFrames(_Request):
+    """Frames of random LDPC codewords, mapped to a constellation."""
+
+    kind: Literal["frames"] = "frames"
+    constellation: ComplexArray
+    """[label], with mean 0 and power 1."""
+    count: int = Field(50, ge=1, le=MAX_FRAMES)
+    code: CodeFormat = CodeFormat()
+    exploration_std: float = Field(0.0, ge=0, lt=1)
+    """Gaussian noise on the points, which shrink so that the power stays 1."""
+
+    @field_validator("constellation")
+    @classmethod
+    def _has_unit_power(cls, points: Array) -> Array:
+        if points.ndim != 1 or points.size not in [2**bits for bits in range(1, 9)]:
+            raise ValueError(f"must be a list of 2, 4, 8, ... or 256 points, not shape {points.shape}")
+        if abs(points.mean()) > 1e-3 or abs(np.mean(np.abs(points) ** 2) - 1) > 1e-3:
+            raise ValueError("must have mean 0 and power 1; pass it through testbed.normalise first")
+        return points
+
+    @model_validator(mode="after")
+    def _holds_a_codeword(self) -> Self:
+        require_a_block(self.frame, self.code, self.bits_per_symbol)
+        return self
+
+    @property
+    def bits_per_symbol(self) -> int:
+        return self.constellation.size.bit_length() - 1
+
+
+class Sounding(_Request):
+    """Orthogonal pilots from several users at once, with reference symbols between them."""
+
+    kind: Literal["sounding"] = "sounding"
+    users: int = Field(4, ge=1, le=64)
+    pilot_symbols: int = Field(20, ge=1, le=4096)
+    reference_ratio: int = Field(20, ge=2, le=200)
+    """Reference symbols for each pilot symbol."""
+    all_subcarriers: bool = False
+    """Also use DC and the band edges, which real radios filter out."""
+
+    @model_validator(mode="after")
+    def _is_orthogonal(self) -> Self:
+        if self.pilot_symbols % self.users:
+            raise ValueError(f"pilot_symbols = {self.pilot_symbols} must be a multiple of the {self.users} users")
+        if self.count > MAX_FRAMES:
+            raise ValueError(f"needs {self.count} frames, above {MAX_FRAMES}; lower reference_ratio")
+        return self
+
+    @property
+    def symbols(self) -> int:
+        return self.pilot_symbols * (1 + self.reference_ratio)
+
+    @property
+    def count(self) -> int:
+        return math.ceil(self.symbols / self.frame.payload_symbols)
+
+
+class RawWaveform(_Request):
+    """The user's own samples, repeated as they are."""
+
+    kind: Literal["raw"] = "raw"
+    samples: ComplexArray
+    """[channel, sample], with I and Q within the full scale of 1.0."""
+
+    @field_validator("samples")
+    @classmethod
+    def _fits_the_converter(cls, samples: Array) -> Array:
+        samples = np.atleast_2d(samples)
+        if samples.ndim != 2 or samples.size == 0:
+            raise ValueError(f"must be [channel, sample] and not empty, not shape {samples.shape}")
+        if (peak := np.abs(samples.view(np.float32)).max()) > 1:
+            raise ValueError(f"would clip: the peak is {peak:.3g} and full scale is 1; scale them down")
+        return samples
+
+
+Request = CodedFrames | Sounding | RawWaveform
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
+
+
+def symbols_per_block(code: CodeFormat, bits_per_symbol: int) -> int:
+    return math.ceil(code.length / bits_per_symbol)
+
+
+def require_a_block(frame: FrameFormat, code: CodeFormat, bits_per_symbol: int) -> None:
+    needed = symbols_per_block(code, bits_per_symbol)
+    if needed > frame.data_points:
+        symbols = math.ceil(needed * frame.payload_symbols / frame.data_points)
+        raise ValueError(
+            f"frame.payload_symbols = {frame.payload_symbols} cannot hold a codeword of {code.length} bits "
+            f"at {bits_per_symbol} bits a symbol; raise it to {symbols} or more"
+        )

@@ -1,0 +1,82 @@
+"""Captures on disk, as SigMF recordings that carry their request and settings."""
+
+import hashlib
+import json
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from testbed.captures.capture import Capture, Readback, integer_type
+from testbed.captures.errors import DataError
+from testbed.captures.files import write_json, write_whole
+from testbed.captures.request import REQUEST
+
+FORMAT_VERSION = 1
+
+
+def sigmf_paths(path: str | PathLike[str]) -> tuple[Path, Path]:
+    """The metadata and data files of a recording, given either of them or their common stem."""
+    stem = str(path).removesuffix(".sigmf-meta").removesuffix(".sigmf-data")
+    return Path(f"{stem}.sigmf-meta"), Path(f"{stem}.sigmf-data")
+
+
+def write_capture(capture: Capture, path: str | PathLike[str]) -> Path:
+    """Write `path`.sigmf-data and `path`.sigmf-meta, and return the latter."""
+    meta_path, data_path = sigmf_paths(path)
+    settings = capture.settings
+    data = np.ascontiguousarray(capture.integers.swapaxes(0, 1)).data
+    segment = {"core:sample_start": 0, "core:frequency": settings.center_frequency_hz}
+    meta = {
+        "global": {
+            "core:version": "1.2.5",
+            "core:datatype": "ci8" if capture.integers.itemsize == 1 else "ci16_le",
+            "core:sample_rate": settings.sample_rate_hz,
+            "core:num_channels": len(capture.integers),
+            "core:sha512": hashlib.sha512(data).hexdigest(),
+            "core:recorder": "ota-testbed",
+            "core:extensions": [{"name": "testbed", "version": f"{FORMAT_VERSION}.0.0", "optional": True}],
+            "testbed:format_version": FORMAT_VERSION,
+            "testbed:request": capture.request.model_dump(mode="json"),
+            "testbed:settings": settings.model_dump(mode="json"),
+        },
+        "captures": [segment | ({"core:datetime": settings.time_utc} if settings.time_utc else {})],
+        "annotations": [],
+    }
+    # Readers look for the metadata, so it comes last.
+    write_whole(data_path, data)
+    write_json(meta_path, meta)
+    return meta_path
+
+
+def read_capture(path: str | PathLike[str]) -> Capture:
+    """Open a capture that `write_capture` stored."""
+    meta_path, data_path = sigmf_paths(path)
+    try:
+        meta = json.loads(meta_path.read_bytes())["global"]
+        version = meta["testbed:format_version"]
+        if version > FORMAT_VERSION:
+            raise ValueError(f"its format version {version} is newer than this release; upgrade ota-testbed")
+        request = REQUEST.validate_python(meta["testbed:request"])
+        settings = Readback.model_validate(meta["testbed:settings"])
+        data = data_path.read_bytes()
+        if hashlib.sha512(data).hexdigest() != meta["core:sha512"]:
+            raise ValueError(f"{data_path.name} fails its checksum, so it was cut or changed; copy it again")
+        integers = np.frombuffer(data, integer_type(settings.converter_bits))
+        integers = integers.reshape(-1, meta["core:num_channels"], 2).swapaxes(0, 1)
+    except KeyError as error:
+        raise DataError(
+            f"{meta_path} has no {error}, so it is not a testbed capture. "
+            "Open other tools' files with testbed.read_recording."
+        ) from error
+    except (OSError, TypeError, ValueError, RecursionError) as error:
+        raise DataError(f"Cannot read the capture {meta_path}: {error}") from error
+    return Capture(integers, request, settings)
+
+
+def find_captures(folder: Path) -> list[Path]:
+    """The captures in and below a folder, in name order."""
+    paths = sorted(folder.rglob("*.sigmf-meta"))
+    if not paths:
+        raise DataError(f"{folder} holds no captures (*.sigmf-meta). Record some with `testbed capture`.")
+    return paths

@@ -1,0 +1,1 @@
+"""The mathematics: decoders, the autoencoder, channel models and one-bit estimators."""

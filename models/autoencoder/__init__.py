@@ -1,0 +1,1 @@
+"""The learned transmitter and receiver, and the ways to train them."""

@@ -1,0 +1,89 @@
+"""The transmitter, a table of points, and the two learned receivers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from testbed.captures.schema import Array
+from testbed.models.autoencoder.settings import AutoencoderSettings
+from testbed.models.decoding.demapping import BitDemapper, WithExactPriors, combine_priors, gaussian_log_likelihoods
+from testbed.models.torch_tools import require_finite
+from testbed.radio.waveform.constellation import qam
+
+
+class Autoencoder(nn.Module):
+    """Starts from Gray QAM. It is a `BitDemapper` on tensors.
+
+    The "likelihood" network corrects the Gaussian log-likelihoods of the current points, so it starts
+    as the exact demapper. The "prior-fed" network maps a symbol, its SNR and the priors to LLRs.
+    """
+
+    def __init__(self, settings: AutoencoderSettings) -> None:
+        super().__init__()
+        self.settings, self.bits = settings, settings.bits_per_symbol
+        self.prior_fed = settings.demapper == "prior-fed"
+        self.table = nn.Parameter(torch.view_as_real(torch.from_numpy(qam(self.bits))))
+        inputs, outputs = (3 + self.bits, self.bits) if self.prior_fed else (3, 2**self.bits)
+        width = settings.hidden_units
+        last = nn.Linear(width, outputs)
+        self.demapper = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), last)
+        if not self.prior_fed:
+            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.bias)
+
+    @property
+    def device(self) -> torch.device:
+        return self.table.device
+
+    def points(self) -> Tensor:
+        """[label], with mean 0 and power 1."""
+        centred = self.table - self.table.mean(dim=0)
+        return torch.view_as_complex(centred * centred.square().sum(dim=1).mean().rsqrt())
+
+    def constellation(self) -> Array:
+        """The points as they are sent."""
+        require_finite([self.points(), *self.parameters()], "the autoencoder")
+        return self.points().numpy(force=True)
+
+    def observe(self, symbols: Tensor, noise: Tensor) -> Tensor:
+        # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.
+        mmse = torch.view_as_real(symbols / (1 + noise)) * 2 ** (self.bits / 4)
+        level = (noise.log() + 0.35 * self.bits).clamp(-4, 6) / 2
+        features = torch.cat([mmse, level[..., None]], dim=-1)
+        if self.prior_fed:
+            return features
+        scores: Tensor = gaussian_log_likelihoods(symbols, noise, self.points()) + self.demapper(features)
+        return scores.transpose(1, 2)
+
+    def extrinsic(self, evidence: Tensor, priors: Tensor) -> Tensor:
+        llrs: Tensor
+        if self.prior_fed:
+            llrs = 4 * self.demapper(torch.cat([evidence, torch.tanh(priors / 2).transpose(1, 2)], dim=-1)).transpose(1, 2)
+        else:
+            llrs = combine_priors(evidence, priors)
+        return llrs
+
+    def for_counting(self) -> BitDemapper:
+        """The receiver on NumPy arrays."""
+        on_arrays = _OnArrays(self)
+        if self.prior_fed:
+            return on_arrays
+        return WithExactPriors(lambda symbols, noise: on_arrays.observe(symbols, noise).swapaxes(1, 2), 2**self.bits)
+
+
+@dataclass(frozen=True)
+class _OnArrays:
+    model: Autoencoder
+
+    def _tensors(self, *arrays: Array) -> list[Tensor]:
+        return [torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device) for array in arrays]
+
+    def observe(self, symbols: Array, noise: Array) -> Array:
+        with torch.inference_mode():
+            return self.model.observe(*self._tensors(symbols, noise)).numpy(force=True)
+
+    def extrinsic(self, evidence: Array, priors: Array) -> Array:
+        with torch.inference_mode():
+            return self.model.extrinsic(*self._tensors(evidence, priors)).numpy(force=True)

@@ -1,0 +1,109 @@
+"""Trainers that need no radio, because their channel is a differentiable model."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from testbed.models.autoencoder.objective import Objective
+from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.torch_tools import DecayingAdam, seeded
+from testbed.radio.waveform import ofdm
+from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.receiver import MAX_NOISE_LEVEL
+from testbed.radio.waveform.streams import derive_seed
+
+# [sequence, sample] to the same, with the strongest echo undelayed.
+Channel = Callable[[Tensor], Tensor]
+
+_WARMUP_BLOCKS = 4
+_WARMUP_RATE = 5e-3
+_WARMUP_SPREAD_DB = 6.0
+_MIN_OFDM_SYMBOLS = 6
+
+
+def _draw_labels(plan: TrainingPlan, blocks: int, name: str, step: int) -> Tensor:
+    _, labels = plan.layout.draw(blocks, derive_seed(plan.seed, name, step))
+    return torch.from_numpy(labels.astype(int)).to(plan.model.device)
+
+
+class WarmUp:
+    """Teaches a new prior-fed network to demap in Gaussian noise, so that no airtime is spent on that."""
+
+    name = "warm-up"
+
+    def __init__(self, plan: TrainingPlan) -> None:
+        self.steps = plan.training.warmup_steps if plan.model.prior_fed else 0
+        self._plan, self._objective = plan, Objective(plan.model, plan.layout, decoder_iterations=0)
+        self.receiver = DecayingAdam(plan.model.demapper.parameters(), _WARMUP_RATE)
+
+    def propose(self, step: int) -> None:
+        return None
+
+    def update(self, step: int, data: None) -> dict[str, float]:
+        plan, labels = self._plan, _draw_labels(self._plan, _WARMUP_BLOCKS, self.name, step)
+        with seeded(plan.seed, self.name, step):
+            sent = plan.model.points().detach()[labels]
+            noise = 10 ** (-(plan.snr_db + _WARMUP_SPREAD_DB * torch.randn_like(sent.real)) / 10)
+            losses = self._objective(sent + noise.sqrt() * torch.randn_like(sent), noise, labels)
+        self.receiver.descend(losses.receiver, step / self.steps)
+        return {}
+
+
+class ThroughChannel:
+    """Trains points and demapper end to end through OFDM and a time-domain channel."""
+
+    name = "offline"
+
+    def __init__(self, plan: TrainingPlan, channel: Channel) -> None:
+        self.steps = plan.training.offline_steps
+        self._plan, self._channel = plan, channel
+        self._objective = Objective(plan.model, plan.layout, plan.training.decoder_iterations)
+        self.receiver = DecayingAdam(plan.model.demapper.parameters(), plan.training.rx_learning_rate)
+        self.transmitter = plan.transmitter_optimiser()
+        self._numerology = numerology(plan.frame)
+        self._used = torch.from_numpy(self._numerology.used % plan.frame.fft_size).to(plan.model.device)
+        self._data = self._used[self._numerology.data]
+
+    def propose(self, step: int) -> None:
+        return None
+
+    def update(self, step: int, data: None) -> dict[str, float]:
+        plan = self._plan
+        labels = _draw_labels(plan, plan.training.batch_blocks, self.name, step)
+        with seeded(plan.seed, self.name, step):
+            points = torch.view_as_real(plan.model.points()).index_select(0, labels.flatten())
+            losses = self._objective(*self._equalised(torch.view_as_complex(points).view(labels.shape)), labels)
+        self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=True)
+        self.receiver.descend(losses.receiver, step / self.steps)
+        self.transmitter.step(step / self.steps)
+        return {"bmi": float(losses.bmi)} if step % 10 == 0 else {}
+
+    def _equalised(self, sent: Tensor) -> tuple[Tensor, Tensor]:
+        """[block, symbol] through the channel, with noise added up to the training SNR."""
+        frame, (blocks, count) = self._plan.frame, sent.shape
+        rows = max(_MIN_OFDM_SYMBOLS, math.ceil(count / len(self._data)))
+        # Pilots and spare places are filled too, since an amplifier responds to the whole signal.
+        phases = 2 * math.pi * torch.rand(blocks, rows, len(self._used), device=sent.device)
+        grid = sent.new_zeros(blocks, rows, frame.fft_size)
+        grid[..., self._used] = torch.polar(torch.ones_like(phases), phases)
+        data = torch.cat([sent, grid[..., self._data].flatten(1)[:, count:]], dim=1).view(blocks, rows, -1)
+        grid[..., self._data] = data
+        samples = self._channel(ofdm.modulate(grid, frame.prefix) * self._numerology.amplitude)
+        heard = ofdm.demodulate(samples, frame.fft_size, frame.prefix, frame.prefix // 2)[..., self._data]
+
+        with torch.no_grad():
+            response = (heard * data.conj()).sum(dim=1, keepdim=True) / data.abs().square().sum(dim=1, keepdim=True)
+            gains = response.abs().square()
+            present = (heard - response * data).abs().square().mean() * rows / (rows - 1)
+            added = (gains.mean() / 10 ** (self._plan.snr_db / 10) - present).clamp(min=0)
+        symbols = (heard + added.sqrt() * torch.randn_like(heard)) / response
+        noise = ((present + added) / gains).clamp(max=MAX_NOISE_LEVEL).expand(symbols.shape)
+        return symbols.flatten(1)[:, :count], noise.flatten(1)[:, :count]
+
+
+def random_taps(sent: Tensor, count: int = 5) -> Tensor:
+    """The paper's simulated channel: Rayleigh taps of equal power, drawn anew for each sequence."""
+    taps = torch.randn(len(sent), count, 1, dtype=sent.dtype, device=sent.device) / math.sqrt(count)
+    return (nn.functional.pad(sent, (count // 2, (count - 1) // 2)).unfold(1, count, 1) @ taps)[..., 0]

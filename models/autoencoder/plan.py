@@ -1,0 +1,27 @@
+"""What all trainers of one setup share."""
+
+from dataclasses import dataclass
+
+from testbed.captures.request import FrameFormat
+from testbed.models.autoencoder.networks import Autoencoder
+from testbed.models.autoencoder.settings import TrainingSettings
+from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.torch_tools import DecayingAdam
+from testbed.radio.waveform.payload import BlockLayout
+
+# By bits a symbol. Steps this large are what carry the points out of the local optimum beside QAM.
+_TX_LEARNING_RATES = {2: 0.02, 3: 0.08, 4: 0.08, 5: 0.12, 6: 0.14, 7: 0.06, 8: 0.04}
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    model: Autoencoder
+    layout: BlockLayout
+    frame: FrameFormat
+    training: TrainingSettings
+    channel_model: ChannelModelSettings
+    snr_db: float
+    seed: int
+
+    def transmitter_optimiser(self) -> DecayingAdam:
+        return DecayingAdam([self.model.table], self.training.tx_learning_rate or _TX_LEARNING_RATES[self.model.bits])

@@ -1,0 +1,95 @@
+"""The table of setups: each way to make a transmitter and a receiver. Only learned ones load torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
+
+from testbed.captures.errors import ConfigError
+from testbed.captures.schema import Array
+from testbed.models.decoding.demapping import BitDemapper, Demapper, WithExactPriors, exact_demapper, single_level_demapper
+from testbed.models.names import check_new_name
+from testbed.models.trainer import Trainer
+from testbed.radio.waveform.constellation import normalise, qam
+
+if TYPE_CHECKING:
+    from testbed.models.autoencoder.plan import TrainingPlan
+
+
+@dataclass(frozen=True)
+class Transceiver:
+    constellation: Array
+    demapper: BitDemapper
+
+
+@dataclass(frozen=True)
+class FixedSetup:
+    build: Callable[[int], Transceiver]
+    """From the bits a symbol."""
+
+
+@dataclass(frozen=True)
+class LearnedSetup:
+    transmitter_trainers: Callable[["TrainingPlan"], list[Trainer]]
+    """What runs between the receiver's warm-up and its final tuning."""
+    needs_radio: bool = False
+
+
+def _fixed(demapper_for: Callable[[Array], Demapper], points: Array | None = None) -> FixedSetup:
+    def build(bits: int) -> Transceiver:
+        constellation = qam(bits) if points is None else points
+        if constellation.shape != (2**bits,):
+            raise ConfigError(
+                f"A constellation of shape {constellation.shape} does not fit autoencoder.bits_per_symbol = {bits}, "
+                f"which needs {2**bits} points."
+            )
+        return Transceiver(constellation, WithExactPriors(demapper_for(constellation), 2**bits))
+
+    return FixedSetup(build)
+
+
+def _on_random_taps(plan: "TrainingPlan") -> list[Trainer]:
+    from testbed.models.autoencoder.offline import ThroughChannel, random_taps
+
+    return [ThroughChannel(plan, random_taps)]
+
+
+def _by_reinforcement(plan: "TrainingPlan") -> list[Trainer]:
+    from testbed.models.autoencoder.over_the_air import PolicyGradient
+
+    return [PolicyGradient(plan)]
+
+
+def through_channel_model(kind: str) -> LearnedSetup:
+    def trainers(plan: "TrainingPlan") -> list[Trainer]:
+        from testbed.models.autoencoder.offline import ThroughChannel
+        from testbed.models.channels.fitting import ChannelFitting
+
+        fitting = ChannelFitting(kind, plan.channel_model, plan.seed, plan.model.device, plan.model.constellation)
+        return [fitting, ThroughChannel(plan, fitting.model)]
+
+    return LearnedSetup(trainers)
+
+
+SETUPS: dict[str, FixedSetup | LearnedSetup] = {
+    "qam": _fixed(single_level_demapper),
+    "qam-csi": _fixed(exact_demapper),
+    "nn-rx": LearnedSetup(lambda _: []),
+    "sim": LearnedSetup(_on_random_taps),
+    "rl": LearnedSetup(_by_reinforcement, needs_radio=True),
+    "wgan": through_channel_model("wgan"),
+}
+_BUILT_IN = tuple(SETUPS)
+
+
+def register_setup(name: str, constellation: ArrayLike | None = None, demapper: Demapper | None = None) -> None:
+    """Add a setup that `compare.setups` can name.
+
+    `constellation` is [label], by default Gray QAM, and is scaled to mean 0 and power 1. `demapper` maps
+    symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]; by
+    default it is the exact one.
+    """
+    check_new_name(name, _BUILT_IN)
+    points = None if constellation is None else normalise(constellation)
+    SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points)

@@ -1,0 +1,1 @@
+"""Differentiable channel models fitted to sent and received samples."""

@@ -1,0 +1,173 @@
+"""Fitting a channel model: the table of kinds, and the lag, offset and scale that all of them share."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy import fft
+from torch import Tensor, nn
+
+from testbed.captures.errors import DataError
+from testbed.captures.schema import Array
+from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.channels.wgan import Wgan
+from testbed.models.names import look_up
+from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
+from testbed.models.trainer import Proposal, SamplePairs
+from testbed.radio.waveform.signals import mean_power, power
+
+_FRAMES_PER_CAPTURE = 50
+_MIN_SAMPLES = 512
+_CHUNK_SAMPLES = 2**16
+
+
+class ChannelCore(Protocol):
+    """A torch module that draws received [sequence, sample] from sent ones, aligned and of power 1."""
+
+    def __call__(self, sent: Tensor) -> Tensor: ...
+
+    def optimisers(self) -> list[DecayingAdam]: ...
+
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: float) -> Tensor:
+        """One step on [frame, sample] data. Returns a figure for the training curve."""
+
+
+CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {"wgan": Wgan}
+
+
+def as_frames(samples: ArrayLike, name: str) -> Array:
+    frames = np.atleast_2d(np.asarray(samples))
+    if frames.ndim != 2 or frames.dtype.kind not in "iufc" or not frames.size or not np.isfinite(frames).all():
+        raise DataError(f"`{name}` must be finite numbers of shape [frame, sample]; got {frames.dtype} {frames.shape}.")
+    return np.ascontiguousarray(frames, np.complex64)
+
+
+def find_lag(sent: Array, received: Array) -> int:
+    """The delay of the strongest echo, in samples. Both are [frame, sample] without DC."""
+    length = fft.next_fast_len(2 * sent.shape[1])
+    spectra = [fft.fft(side[:256], length) for side in (sent, received)]
+    profile = power(fft.ifft(spectra[1] * spectra[0].conj())).sum(axis=0)
+    return int((profile.argmax() + length // 2) % length - length // 2)
+
+
+def _overlap(length: int, lag: int) -> tuple[slice, slice]:
+    """The sent and the received samples that belong together."""
+    return slice(max(0, -lag), max(0, length - max(0, lag))), slice(max(0, lag), max(0, length + min(0, lag)))
+
+
+class ChannelModel(nn.Module):
+    """A fitted model, on the scale and timing of its data."""
+
+    lag: Tensor
+    scales: Tensor
+    dc: Tensor
+
+    def __init__(self, kind: str, settings: ChannelModelSettings) -> None:
+        super().__init__()
+        self.kind, self.settings = kind, settings
+        self.core: Any = look_up(CHANNEL_MODELS, kind, "The channel model")(settings)
+        self.register_buffer("lag", torch.tensor(0))
+        self.register_buffer("scales", torch.ones(2))
+        self.register_buffer("dc", torch.zeros(2))
+
+    def forward(self, sent: Tensor) -> Tensor:
+        """Differentiable in [sequence, sample], without the lag and the receiver's DC."""
+        received: Tensor = self.core(sent / self.scales[0]) * self.scales[1]
+        return received
+
+    def sample(self, sent: ArrayLike, seed: int = 0) -> Array:
+        """Draw what would be received for [frame, sample] or [sample]."""
+        frames = as_frames(sent, "sent")
+        batches = torch.from_numpy(frames.copy()).split(max(1, _CHUNK_SAMPLES // frames.shape[1]))
+        with seeded(seed, "sample"), torch.no_grad():
+            aligned = np.concatenate([self(batch.to(self.dc.device)).numpy(force=True) for batch in batches])
+        received = np.full_like(aligned, complex(*self.dc.tolist()))
+        sent_part, received_part = _overlap(frames.shape[1], int(self.lag))
+        received[:, received_part] += aligned[:, sent_part]
+        return received.reshape(np.shape(sent))
+
+    def standardise(self, pairs: SamplePairs) -> tuple[Tensor, Tensor]:
+        """Learn lag, DC and scales from the pairs, and return the pairs without them."""
+        sent, received = as_frames(pairs.sent, "sent"), as_frames(pairs.received, "received")
+        if sent.shape != received.shape:
+            raise DataError(f"sent {sent.shape} and received {received.shape} must have the same shape, [frame, sample].")
+        dc = received.mean()
+        received = received - dc
+        scales = np.sqrt([mean_power(sent), mean_power(received)], dtype=np.float32)
+        if not scales.all():
+            raise DataError("The sent or the received samples are silent, so there is no channel to learn.")
+        sent, received = sent / scales[0], received / scales[1]
+        lag = find_lag(sent - sent.mean(), received)
+        sent_part, received_part = _overlap(sent.shape[1], lag)
+        sent, received = sent[:, sent_part], received[:, received_part]
+        if sent.shape[1] < (needed := 2 * self.settings.memory + 16) or sent.size < _MIN_SAMPLES:
+            raise DataError(
+                f"Only {sent.shape} samples, [frame, sample], overlap at a lag of {lag}. "
+                f"A fit needs {needed} a frame and {_MIN_SAMPLES} in all."
+            )
+        self.lag.fill_(lag)
+        self.scales.copy_(torch.from_numpy(scales))
+        self.dc.copy_(torch.tensor([dc.real, dc.imag]))
+        return torch.from_numpy(sent).to(self.dc.device), torch.from_numpy(received).to(self.dc.device)
+
+
+class ChannelFitting:
+    """Measures one data set with the given constellation, unless it is given one, then fits the model."""
+
+    name = "channel"
+
+    def __init__(
+        self,
+        kind: str,
+        settings: ChannelModelSettings,
+        seed: int,
+        device: torch.device,
+        source: Callable[[], Array] | SamplePairs,
+    ) -> None:
+        with seeded(seed, self.name):
+            self.model = ChannelModel(kind, settings).to(device)
+        self.optimisers = self.model.core.optimisers()
+        self._seed, self._source = seed, source
+        self._pairs = [source] if isinstance(source, SamplePairs) else []
+        self._captures = 0 if self._pairs else settings.captures
+        self._standardised: tuple[Tensor, Tensor] | None = None
+        self.steps = self._captures + settings.steps
+
+    def propose(self, step: int) -> Proposal | None:
+        if isinstance(self._source, SamplePairs) or step >= self._captures:
+            return None
+        return Proposal(self._source(), _FRAMES_PER_CAPTURE, time_domain=True)
+
+    def update(self, step: int, data: SamplePairs | None) -> dict[str, float]:
+        if data is not None:
+            self._pairs.append(data)
+            return {}
+        if self._standardised is None:
+            self._standardised = self.model.standardise(join_pairs(self._pairs))
+        with seeded(self._seed, self.name, step):
+            progress = (step - self._captures) / self.model.settings.steps
+            figure = self.model.core.fit_step(*self._standardised, self.optimisers, progress)
+        if step % 20 and step < self.steps - 1:
+            return {}
+        require_finite(self.model.parameters(), "the channel model")
+        return {"loss": float(figure)}
+
+
+def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:
+    if len(pairs) == 1:
+        return pairs[0]
+    return SamplePairs(np.concatenate([each.sent for each in pairs]), np.concatenate([each.received for each in pairs]))
+
+
+def fit_channel_model(
+    sent: ArrayLike, received: ArrayLike, kind: str = "wgan", *, seed: int = 0, device: str = "auto", steps: int | None = None
+) -> ChannelModel:
+    """Fit a model of p(received | sent) to two [frame, sample] arrays."""
+    settings = ChannelModelSettings() if steps is None else ChannelModelSettings(steps=steps)
+    pairs = SamplePairs(as_frames(sent, "sent"), as_frames(received, "received"))
+    fitting = ChannelFitting(kind, settings, seed, choose_device(device), pairs)
+    for step in range(fitting.steps):
+        fitting.update(step, None)
+    return fitting.model

@@ -1,0 +1,30 @@
+"""Settings for fitting channel models."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from testbed.captures.schema import AnyCase, Schema
+
+
+class ChannelModelSettings(Schema):
+    kind: Annotated[str, AnyCase] = "wgan"
+    """The model that `fit` fits."""
+    captures: int = Field(8, ge=1, le=1000)
+    """Captures of 50 frames in the data set, when it is measured."""
+    held_out: float = Field(0.4, gt=0, lt=1)
+    """Share at the end of the data that is kept for scoring."""
+    max_samples: int = Field(2**22, ge=1000)
+    """`fit` uses no more than this from the start of a pair of recordings."""
+    steps: int = Field(2000, ge=1)
+    """Generator updates."""
+    memory: int = Field(8, ge=1, le=256)
+    """Samples on each side of the strongest echo that an output depends on."""
+    hidden_units: int = Field(48, ge=4, le=1024)
+    """Width of the generator's and the critic's layers."""
+    critic_steps: int = Field(5, ge=1, le=100)
+    """Critic updates for each generator update."""
+    gradient_penalty: float = Field(10.0, ge=0)
+    """Weight of the penalty that keeps the critic's slope at 1."""
+    learning_rate: float = Field(2e-3, gt=0, le=10)
+    """Adam's first step, with cosine decay."""

@@ -1,0 +1,1 @@
+"""Two LDPC decoders: one for gradients, one for counting errors."""

@@ -1,0 +1,48 @@
+"""Iterative demapping and decoding for counting errors, and the information that a demapper delivers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from testbed.captures.schema import Array
+from testbed.models.decoding.counting import decode_words
+from testbed.models.decoding.demapping import BitDemapper, to_codeword_order, to_symbol_order
+from testbed.radio.waveform.constellation import label_bits
+from testbed.radio.waveform.payload import BlockLayout
+
+# Small enough for a batch's messages and likelihoods to stay in cache.
+_BATCH = 32
+
+
+def _first_pass(demapper: BitDemapper, symbols: Array, noise: Array, bits: int) -> Iterator[tuple[slice, Array, Array]]:
+    for first in range(0, len(symbols), _BATCH):
+        batch = slice(first, first + _BATCH)
+        evidence = demapper.observe(symbols[batch], noise[batch])
+        no_priors = np.zeros((len(evidence), bits, symbols.shape[1]), np.float32)
+        yield batch, evidence, demapper.extrinsic(evidence, no_priors)
+
+
+def decode_blocks(
+    demapper: BitDemapper, symbols: Array, noise: Array, layout: BlockLayout, iterations: int, feedback: bool = True
+) -> Array:
+    """Information bits [block, k] from equalised symbols and their noise levels, [block, symbol]."""
+    bits = np.empty((len(symbols), layout.checks.k), np.uint8)
+    for batch, evidence, llrs in _first_pass(demapper, symbols, noise, layout.bits_per_symbol):
+
+        def demap_again(words: Array, priors: Array, evidence: Array = evidence) -> Array:
+            llrs = demapper.extrinsic(evidence[words], to_symbol_order(priors, layout))
+            return np.asarray(to_codeword_order(llrs, layout))
+
+        channel = to_codeword_order(llrs, layout)
+        words, _ = decode_words(layout.checks, channel, iterations, feedback=demap_again if feedback else None)
+        bits[batch] = words[:, : layout.checks.k]
+    return bits
+
+
+def bitwise_information(demapper: BitDemapper, symbols: Array, noise: Array, labels: Array, bits: int) -> float:
+    """The bit-wise mutual information (BMI) that the demapper's LLRs prove, in bits a symbol."""
+    surprise = 0.0
+    for batch, _, llrs in _first_pass(demapper, symbols, noise, bits):
+        signs = 1 - 2 * label_bits(bits)[labels[batch]].swapaxes(1, 2)
+        surprise += float(np.logaddexp(0, -signs * llrs).sum())
+    return float(bits - surprise / np.log(2) / labels.size)

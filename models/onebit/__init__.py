@@ -1,0 +1,1 @@
+"""Channel estimators for receivers that keep only the signs of their samples."""

@@ -1,0 +1,46 @@
+"""Settings of the one-bit estimators."""
+
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from testbed.captures.schema import Array, Schema
+
+
+class NetworkSettings(Schema):
+    """The two stages of Balevi and Andrews. The paper leaves these open, so the values are ours."""
+
+    stage_one_steps: int = Field(60, ge=1)
+    """Adam steps for stage one's networks."""
+    stage_one_rate: float = Field(2e-3, gt=0)
+    """Their first step size, with cosine decay."""
+    stage_two_steps: int = Field(600, ge=1)
+    """Adam steps for stage two's networks."""
+    stage_two_rate: float = Field(0.02, gt=0)
+    """Their first step size, with cosine decay."""
+    stage_two_channels: int = Field(6, ge=1, le=1024)
+    """Width of stage two's hidden layers."""
+    stage_two_slices: int = Field(4, ge=1, le=256)
+    """Times that the estimate is repeated along time."""
+    stage_two_upsamplings: int = Field(5, ge=1, le=8)
+    """Hidden layers that double the resolution. One more follows them."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What a method that is told the prior knows: statistics, never the channel itself."""
+
+    covariance: Array
+    """[subcarrier, subcarrier] of each link's response, with a mean diagonal of 1."""
+    noise_power: float
+    """On the same scale, so 1 / SNR."""
+
+
+@dataclass(frozen=True)
+class Context:
+    prior: Prior | None = None
+    networks: NetworkSettings = field(default_factory=NetworkSettings)
+    device: str = "auto"
+    seed: int = 0
+    cache: dict[str, Array] = field(default_factory=dict)
+    """Lets stage two reuse stage one's result for the same signs."""

@@ -1,0 +1,58 @@
+"""Devices, seeding and optimiser steps, shared by everything that trains."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from testbed.captures.errors import ConfigError, TrainingError
+from testbed.radio.waveform.streams import Key, derive_seed
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise ConfigError(f'training.device = "{name}" cannot be used ({reason}). Choose "auto" or "cpu".') from error
+    return torch.device(name)
+
+
+@contextmanager
+def seeded(*keys: Key) -> Iterator[None]:
+    """Make torch's draws depend on the keys alone, and leave the caller's random state as it was."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(derive_seed(*keys))
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(derive_seed(*keys))
+        yield
+
+
+class DecayingAdam:
+    """Adam whose step size falls along a cosine as training progresses from 0 to 1."""
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
+        self.parameters, self._rate = list(parameters), rate
+        self.adam = torch.optim.Adam(self.parameters, rate, betas, fused=True)
+
+    def find_gradients(self, loss: Tensor, keep_graph: bool = False) -> None:
+        self.adam.zero_grad()
+        loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+
+    def step(self, progress: float) -> None:
+        self.adam.param_groups[0]["lr"] = self._rate * (1 + math.cos(math.pi * progress)) / 2
+        self.adam.step()
+
+    def descend(self, loss: Tensor, progress: float) -> None:
+        self.find_gradients(loss)
+        self.step(progress)
+
+
+def require_finite(tensors: Iterable[Tensor], what: str) -> None:
+    if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+        raise TrainingError(f"Training diverged: {what} is no longer finite, and was not used. Lower the learning rate.")

@@ -1,0 +1,50 @@
+"""What every trainer offers to the one loop that owns the station."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from testbed.captures.schema import Array
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a trainer would like sent."""
+
+    constellation: Array
+    frames: int
+    exploration_std: float = 0.0
+    snr_offset_db: float = 0.0
+    """Relative to the training SNR."""
+    time_domain: bool = False
+    """Ask for `SamplePairs` at the link's own SNR, not for `Blocks`."""
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Codewords as sent and received, each [block, symbol]."""
+
+    labels: Array
+    sent: Array
+    symbols: Array
+    noise: Array
+
+
+@dataclass(frozen=True)
+class SamplePairs:
+    """Time-domain samples as sent and received, each [frame, sample]."""
+
+    sent: Array
+    received: Array
+
+
+class Trainer(Protocol):
+    """Each step's randomness follows from its number, so nothing but tensors needs saving."""
+
+    name: str
+    steps: int
+
+    def propose(self, step: int) -> Proposal | None:
+        """What this step needs measured, or None."""
+
+    def update(self, step: int, data: Any) -> dict[str, float]:
+        """Learn from the measurement, and return figures for the training curves."""

@@ -1,0 +1,1 @@
+"""From bits to samples and back."""

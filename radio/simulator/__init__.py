@@ -1,0 +1,1 @@
+"""A transmitter and a receiver that behave like the real ones."""

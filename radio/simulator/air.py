@@ -1,0 +1,100 @@
+"""Everything between the transmitter's samples and the receiver's converter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from testbed.captures.request import FrameFormat
+from testbed.captures.schema import Array
+from testbed.radio.frontend import Take
+from testbed.radio.simulator import impairments
+from testbed.radio.simulator.multipath import Multipath, fixed_taps
+from testbed.radio.simulator.settings import SimSettings
+from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.resampling import resample
+from testbed.radio.waveform.signals import complex_noise, phasor
+
+# Samples computed beyond each end of a capture, where filters settle.
+_SETTLING = 256
+
+
+@dataclass(frozen=True)
+class Emission:
+    waveform: Array
+    """[antenna, sample], repeated without end."""
+    center_frequency_hz: float
+    gain_db: float
+    """Relative to the gain at which `sim.snr_db` holds."""
+
+
+class Air:
+    """A pure function from emissions to received samples. Transmit antennas share one clock."""
+
+    def __init__(self, sim: SimSettings, sample_rate_hz: float, shape: tuple[int, int], seed: int) -> None:
+        """`shape` is (receive antennas, transmit antennas)."""
+        self.sim, self.sample_rate_hz, self.shape, self._seed = sim, sample_rate_hz, shape, seed
+        self._multipath = Multipath(sim, sample_rate_hz, shape, seed)
+        plan = numerology(FrameFormat())
+        self._signal_power = 10 ** (-plan.frame.backoff_db / 10)
+        self._noise_power = plan.amplitude**2 / 10 ** (sim.snr_db / 10)
+        total_power = shape[1] * self._signal_power + self._noise_power
+        self._receiver_gain = float(np.sqrt(10 ** (sim.level_dbfs / 10) / total_power))
+
+    def receive(self, emission: Emission | None, count: int, take: Take) -> Array:
+        """[receive antenna, sample] in front of the converter, at a receive gain of 0 dB."""
+        # Separate streams keep each draw the same when another impairment is switched on or off.
+        noise_rng, *signal_rngs = np.random.default_rng([self._seed, take.seed]).spawn(4)
+        samples = complex_noise((self.shape[0], count), self._noise_power, noise_rng)
+        if emission is not None:
+            samples += self._propagate(emission, count, take, *signal_rngs)
+        return np.asarray(self._mix(samples) * self._receiver_gain)
+
+    def _mix(self, samples: Array) -> Array:
+        """The faults of a quadrature mixer, which both radios have."""
+        if self.sim.iq_image_db != "off":
+            samples = impairments.iq_imbalance(samples, self.sim.iq_image_db)
+        if self.sim.dc_db != "off":
+            samples = samples + (self._signal_power * 10 ** (self.sim.dc_db / 10)) ** 0.5
+        return samples
+
+    def _transmit(self, samples: Array, gain_db: float) -> Array:
+        sim = self.sim
+        samples = self._mix(samples) * 10 ** (gain_db / 20)
+        if sim.amplifier_memory:
+            samples = fft.ifft(fft.fft(samples) * fft.fft(fixed_taps(sim.amplifier_memory), samples.shape[1]))
+        if sim.amplifier_saturation_db != "off":
+            saturation_power = self._signal_power * 10 ** (sim.amplifier_saturation_db / 10)
+            samples = impairments.amplify(samples, saturation_power, sim.amplifier_smoothness)
+        return samples
+
+    def _propagate(self, emission: Emission, count: int, take: Take, *rngs: np.random.Generator) -> Array:
+        sim, (delay_rng, channel_rng, phase_rng) = self.sim, rngs
+        speed = 1 + sim.clock_offset_ppm * 1e-6
+        carrier_hz = emission.center_frequency_hz * speed + sim.carrier_offset_hz
+        offset = (carrier_hz - take.center_frequency_hz) / self.sample_rate_hz
+
+        # The receiver's sample 0 hears the transmitter's sample `first + fraction`.
+        first = int(delay_rng.integers(emission.waveform.shape[1]))
+        fraction = delay_rng.random() * sim.fractional_delay
+        history = self._multipath.length - 1
+        lead = history + _SETTLING + len(sim.amplifier_memory or [])
+        span = fft.next_fast_len(int(lead + count * speed) + _SETTLING)
+        sent = emission.waveform.take((first - lead + np.arange(span)) % emission.waveform.shape[1], axis=1)
+        sent = self._transmit(sent, emission.gain_db)
+        if offset:
+            sent = impairments.keep_in_band(sent, offset)
+        if speed != 1 or fraction:
+            times = lead + fraction + speed * np.arange(-history, count)
+            sent = np.stack([resample(antenna, times) for antenna in sent])
+        else:
+            sent = sent[:, lead - history : lead + count]
+
+        frame_starts = np.arange(-first % take.frame_length, (count - 1) * speed, take.frame_length) / speed
+        received = self._multipath.apply(sent, frame_starts.astype(int), channel_rng)
+        if offset or sim.random_phase or sim.phase_noise_hz:
+            turns = offset * np.arange(count) + phase_rng.random() * sim.random_phase
+            if sim.phase_noise_hz:
+                turns += impairments.phase_noise(count, sim.phase_noise_hz / self.sample_rate_hz, phase_rng)
+            received *= phasor(turns)
+        return received

@@ -1,0 +1,120 @@
+"""The simulator's settings and presets."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from testbed.captures.schema import AnyCase, Schema
+
+Off = Annotated[Literal["off"], AnyCase]
+Tap = float | Annotated[list[float], Field(min_length=2, max_length=2)]
+Taps = Annotated[list[Tap], Field(min_length=1, max_length=1024)]
+
+_PLUTO_PAIR: dict[str, Any] = {
+    "clock_offset_ppm": 50.0,
+    "fractional_delay": True,
+    "random_phase": True,
+    "phase_noise_hz": 50.0,
+    "iq_image_db": -35.0,
+    "dc_db": -25.0,
+    "amplifier_saturation_db": 8.0,
+    "converter_bits": 12,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "awgn": {},
+    "pluto-pair": _PLUTO_PAIR,
+    "office": _PLUTO_PAIR | {"channel": "taps", "taps": [1.0, [0.35, -0.2], [0.0, 0.2], -0.08]},
+    "random-taps": {
+        "amplifier_saturation_db": 8.0,
+        "channel": "fading",
+        "tap_powers_db": [0.0] * 5,
+        "redraw": "frame",
+    },
+    "epa": {"channel": "epa", "redraw": "capture"},
+}
+_CHANNEL_OF_KEY = {"taps": "taps", "tap_powers_db": "fading", "response_file": "measured"}
+
+
+class SimSettings(Schema):
+    """The simulated link. Levels refer to frames at the default 12 dB of back-off."""
+
+    preset: Annotated[Literal["awgn", "pluto-pair", "office", "random-taps", "epa"], AnyCase] = "office"
+    """Sets the defaults of the other keys."""
+    snr_db: float = Field(30.0, ge=-60, le=120)
+    """Es/N0 per data subcarrier and transmitter, at the configured transmit gain."""
+    level_dbfs: float = Field(-22.0, ge=-120, le=40)
+    """Signal and noise at the converter when the receive gain is 0 dB."""
+    converter_bits: int = Field(16, ge=2, le=16)
+    """Width of the receiver's converter."""
+    clock_offset_ppm: float = Field(0.0, ge=-300, le=300)
+    """How much faster the transmitter's clock runs. It moves both carrier and sampling."""
+    carrier_offset_hz: float = 0.0
+    """A further offset of the carrier alone."""
+    fractional_delay: bool = False
+    """The unknown delay is not a whole number of samples."""
+    random_phase: bool = False
+    """The carrier's phase differs in each capture."""
+    phase_noise_hz: float = Field(0.0, ge=0)
+    """Linewidth (full width at half height) of the two oscillators together."""
+    iq_image_db: Annotated[float, Field(le=0)] | Off = "off"
+    """Mirror image from IQ imbalance, in each radio."""
+    dc_db: Annotated[float, Field(le=20)] | Off = "off"
+    """Carrier leak of the transmitter, and DC of the receiver, relative to the signal."""
+    amplifier_saturation_db: Annotated[float, Field(ge=-40, le=100)] | Off = "off"
+    """Saturation of a Rapp amplifier above the mean level."""
+    amplifier_smoothness: float = Field(2.0, ge=0.5, le=6)
+    """Rapp's p."""
+    amplifier_memory: Taps | None = None
+    """A filter in front of the amplifier's nonlinearity; each tap is a number or [re, im]."""
+    channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured"], AnyCase] = "flat"
+    """The multipath. Setting taps, tap_powers_db or response_file chooses it too."""
+    taps: Taps | None = None
+    """Fixed taps, one sample apart; each is a number or [re, im]."""
+    tap_powers_db: Annotated[list[Annotated[float, Field(ge=-200, le=200)]], Field(min_length=1, max_length=1024)] | None = None
+    """Mean powers of fading taps, one sample apart."""
+    rician_k_db: Annotated[float, Field(ge=-100, le=100)] | Off = "off"
+    """Steady over fading power in the first path. Off is Rayleigh."""
+    doppler_hz: float = Field(0.0, ge=0, le=1e5)
+    """Largest Doppler shift of a fading channel (Jakes spectrum)."""
+    redraw: Annotated[Literal["never", "capture", "frame"], AnyCase] = "never"
+    """How often a fading channel, or a measured one's snapshot, is drawn anew."""
+    response_file: str | None = None
+    """An .npz file with a measured frequency response."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        preset = dict(PRESETS.get(str(given.get("preset", "office")).lower(), {}))
+        implied = [channel for key, channel in _CHANNEL_OF_KEY.items() if given.get(key) is not None]
+        channel = str(given.get("channel", implied[0] if implied else preset.get("channel", "flat"))).lower()
+        # A channel of the user's choice replaces the preset's whole.
+        if channel != preset.get("channel"):
+            preset = {key: value for key, value in preset.items() if key not in _CHANNEL_OF_KEY}
+        return preset | {"channel": channel} | given
+
+    @model_validator(mode="after")
+    def _describes_one_channel(self) -> Self:
+        for key, channel in _CHANNEL_OF_KEY.items():
+            if getattr(self, key) is None and self.channel == channel:
+                raise ValueError(f'sim.channel = "{channel}" needs sim.{key}')
+            if getattr(self, key) is not None and self.channel != channel:
+                raise ValueError(f'sim.{key} belongs to sim.channel = "{channel}", not "{self.channel}"; remove one')
+        if not self.fades and (self.doppler_hz or self.rician_k_db != "off"):
+            raise ValueError(
+                "sim.doppler_hz and sim.rician_k_db need a fading channel; "
+                'set sim.channel to "epa", "eva" or "etu", or give sim.tap_powers_db'
+            )
+        for key in ("taps", "amplifier_memory"):
+            if (taps := getattr(self, key)) and not any(complex_taps(taps)):
+                raise ValueError(f"sim.{key} are all zero")
+        return self
+
+    @property
+    def fades(self) -> bool:
+        return self.channel in ("fading", "epa", "eva", "etu")
+
+
+def complex_taps(taps: list[Tap]) -> list[complex]:
+    return [complex(*tap) if isinstance(tap, list) else complex(tap) for tap in taps]

@@ -1,0 +1,1 @@
+"""Codes, OFDM frames and their receiver: arrays in, arrays out."""

@@ -1,0 +1,67 @@
+"""Which subcarrier carries what, and the preamble. With an FFT of 64, both are those of IEEE 802.11a."""
+
+from functools import cache
+
+import numpy as np
+
+from testbed.captures.request import HEADER_SYMBOLS, PREAMBLE_SYMBOLS, FrameFormat
+from testbed.captures.schema import Array
+from testbed.radio.waveform import streams
+
+SHORT_PERIOD = 16
+# Known symbols before the payload: the two long training symbols and the header.
+TRAINING_SYMBOLS = 2 + HEADER_SYMBOLS
+
+# Signs on subcarriers -24, -20, ..., 24 and -26, ..., 26, without DC (IEEE 802.11, clause 17.3.3).
+_SHORT_SIGNS = "+-+--+" + "--++++"
+_LONG_SIGNS = "++--++-+-++++++--++-+-++++" + "+--++-+-+-----++--+-+-++++"
+
+
+def _signs(text: str) -> Array:
+    return np.array([1 if sign == "+" else -1 for sign in text], np.float32)
+
+
+def _around_dc(edge: int, step: int = 1) -> Array:
+    numbers = np.arange(-edge, edge + 1, step)
+    return np.asarray(numbers[numbers != 0])
+
+
+class Numerology:
+    """Subcarriers are numbered from -fft_size/2, so a number is also an index into an FFT's output."""
+
+    def __init__(self, frame: FrameFormat) -> None:
+        size, stretch = frame.fft_size, frame.fft_size // 64
+        self.frame = frame
+        self.used = _around_dc(26 * stretch)
+        pilot_numbers = np.arange(7, 26 * stretch, 13 if stretch > 1 else 14)
+        is_pilot = np.isin(np.abs(self.used), pilot_numbers)
+        # Positions within `used`.
+        self.pilots, self.data = np.flatnonzero(is_pilot), np.flatnonzero(~is_pilot)
+        self.amplitude = float(10 ** (-frame.backoff_db / 20) * np.sqrt(size / self.used.size))
+
+        random_signs = 1 - 2 * streams.bits(self.used.shape, "long training").astype(np.float32)
+        self.long_training = _signs(_LONG_SIGNS) if size == 64 else random_signs
+        self.long_symbol = np.fft.ifft(self.spread(self.long_training), norm="ortho")
+        short = np.zeros(size, np.complex64)
+        short[_around_dc(24, 4) * stretch] = _signs(_SHORT_SIGNS) * (1 + 1j) * np.sqrt(self.used.size / 24)
+        self.field_length = 2 * frame.symbol_length
+        time = np.arange(self.field_length)
+        self.preamble: Array = np.concatenate(
+            [np.fft.ifft(short, norm="ortho")[time % size], self.long_symbol[(time - 2 * frame.prefix) % size]]
+        )
+
+        # Where each FFT window starts in a frame: training symbols, then the payload.
+        first_long = self.field_length + 2 * frame.prefix
+        later = np.arange(HEADER_SYMBOLS + frame.payload_symbols) + PREAMBLE_SYMBOLS
+        self.windows = np.concatenate([[first_long, first_long + size], later * frame.symbol_length + frame.prefix])
+        # The silence is read late, when echoes of the payload have died.
+        self.idle_windows = frame.length - frame.prefix // 4 - size * np.array([2, 1])
+
+    def spread(self, values: Array) -> Array:
+        """[..., used subcarrier] to [..., FFT bin]."""
+        grid = np.zeros((*values.shape[:-1], self.frame.fft_size), np.complex64)
+        grid[..., self.used] = values
+        return grid
+
+
+numerology = cache(Numerology)

@@ -1,0 +1,72 @@
+"""From a request's seed to its bits, labels and symbols, and the way that codewords lie in a frame."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat, symbols_per_block
+from testbed.captures.schema import Array
+from testbed.radio.waveform import streams
+from testbed.radio.waveform.ldpc import parity_checks
+
+
+class BlockLayout:
+    """How one interleaved codeword fills whole symbols. Random filler bits complete the last."""
+
+    def __init__(self, code: CodeFormat, bits_per_symbol: int) -> None:
+        self.checks = parity_checks(code.length, code.rate)
+        self.bits_per_symbol = bits_per_symbol
+        self.symbols = symbols_per_block(code, bits_per_symbol)
+        # Slot `symbol * bits_per_symbol + bit` carries bit `bit_of_slot[slot]`; from n on, that is filler.
+        self.bit_of_slot = streams.permutation(self.symbols * bits_per_symbol, "interleaver")
+        self.slot_of_bit: Array = np.argsort(self.bit_of_slot)[: code.length]
+
+    def blocks_per_frame(self, frame: FrameFormat) -> int:
+        return frame.data_points // self.symbols
+
+    def split(self, values: Array) -> Array:
+        """[frame, data point] to [block, symbol], without the points after a frame's last block."""
+        used = values.shape[1] // self.symbols * self.symbols
+        return values[:, :used].reshape(-1, self.symbols)
+
+    def draw(self, blocks: int, seed: int) -> tuple[Array, Array]:
+        """Random information bits [block, k] and the labels [block, symbol] that carry them."""
+        bits = streams.bits((blocks, self.bit_of_slot.size), seed, "payload")
+        information = bits[:, : self.checks.k]
+        bits[:, : self.checks.n] = self.checks.encode(information)
+        slots = bits.take(self.bit_of_slot, axis=1).reshape(blocks, self.symbols, self.bits_per_symbol)
+        return information, _to_labels(slots)
+
+
+block_layout = cache(BlockLayout)
+
+
+def _to_labels(bits: Array) -> Array:
+    labels = np.zeros(bits.shape[:-1], np.uint8)
+    for bit in np.moveaxis(bits, -1, 0):
+        labels = 2 * labels + bit
+    return labels
+
+
+@dataclass(frozen=True)
+class Payload:
+    information: Array
+    """[frame, block, k]"""
+    labels: Array
+    """[frame, data point]"""
+    symbols: Array
+    """[frame, data point]: what is sent, exploration noise included."""
+
+
+def payload_of(request: CodedFrames) -> Payload:
+    layout = block_layout(request.code, request.bits_per_symbol)
+    blocks = layout.blocks_per_frame(request.frame)
+    information, labels = layout.draw(request.count * blocks, request.seed)
+    spare = request.frame.data_points - blocks * layout.symbols
+    filler = streams.bits((request.count, spare, request.bits_per_symbol), request.seed, "filler")
+    labels = np.concatenate([labels.reshape(request.count, -1), _to_labels(filler)], axis=1)
+    symbols = request.constellation.take(labels)
+    if std := request.exploration_std:
+        symbols = (1 - std**2) ** 0.5 * symbols + std * streams.gaussian(labels.shape, request.seed, "exploration")
+    return Payload(information.reshape(request.count, blocks, -1), labels, symbols)
