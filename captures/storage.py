@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from testbed.captures.capture import Capture, Readback, integer_type
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json, write_whole
-from testbed.captures.request import REQUEST
+from testbed.captures.request import REQUEST, Request
 
 FORMAT_VERSION = 1
 
@@ -49,34 +52,43 @@ def write_capture(capture: Capture, path: str | PathLike[str]) -> Path:
     return meta_path
 
 
-def read_capture(path: str | PathLike[str]) -> Capture:
-    """Open a capture that `write_capture` stored."""
-    meta_path, data_path = sigmf_paths(path)
+@contextmanager
+def _description(path: str | PathLike[str]) -> Iterator[dict[str, Any]]:
+    """A capture's global metadata. Whatever goes wrong while it is used is blamed on the file."""
+    meta_path, _ = sigmf_paths(path)
     try:
         meta = json.loads(meta_path.read_bytes())["global"]
-        version = meta["testbed:format_version"]
-        if version > FORMAT_VERSION:
+        if (version := meta["testbed:format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version {version} is newer than this release; upgrade ota-testbed")
-        request = REQUEST.validate_python(meta["testbed:request"])
+        yield meta
+    except KeyError as error:
+        raise DataError(
+            f"{meta_path} has no {error}, so it is not a testbed capture. Use files that `testbed capture` wrote."
+        ) from error
+    except (OSError, TypeError, ValueError, RecursionError) as error:
+        raise DataError(f"Cannot read the capture {meta_path}: {error}") from error
+
+
+def read_request(path: str | PathLike[str]) -> Request:
+    with _description(path) as meta:
+        return REQUEST.validate_python(meta["testbed:request"])
+
+
+def read_capture(path: str | PathLike[str]) -> Capture:
+    """Open a capture that `write_capture` stored."""
+    _, data_path = sigmf_paths(path)
+    with _description(path) as meta:
         settings = Readback.model_validate(meta["testbed:settings"])
         data = data_path.read_bytes()
         if hashlib.sha512(data).hexdigest() != meta["core:sha512"]:
             raise ValueError(f"{data_path.name} fails its checksum, so it was cut or changed; copy it again")
-        integers = np.frombuffer(data, integer_type(settings.converter_bits))
-        integers = integers.reshape(-1, meta["core:num_channels"], 2).swapaxes(0, 1)
-    except KeyError as error:
-        raise DataError(
-            f"{meta_path} has no {error}, so it is not a testbed capture. "
-            "Open other tools' files with testbed.read_recording."
-        ) from error
-    except (OSError, TypeError, ValueError, RecursionError) as error:
-        raise DataError(f"Cannot read the capture {meta_path}: {error}") from error
-    return Capture(integers, request, settings)
+        integers = np.frombuffer(data, integer_type(settings.converter_bits)).reshape(-1, meta["core:num_channels"], 2)
+        return Capture(integers.swapaxes(0, 1), REQUEST.validate_python(meta["testbed:request"]), settings)
 
 
 def find_captures(folder: Path) -> list[Path]:
     """The captures in and below a folder, in name order."""
-    paths = sorted(folder.rglob("*.sigmf-meta"))
+    paths = sorted(folder.rglob("[!.]*.sigmf-meta"))
     if not paths:
         raise DataError(f"{folder} holds no captures (*.sigmf-meta). Record some with `testbed capture`.")
     return paths

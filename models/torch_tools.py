@@ -38,7 +38,8 @@ class DecayingAdam:
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.parameters, self._rate = list(parameters), rate
-        self.adam = torch.optim.Adam(self.parameters, rate, betas, fused=True)
+        fused = not any(parameter.is_complex() for parameter in self.parameters)
+        self.adam = torch.optim.Adam(self.parameters, rate, betas, fused=fused)
 
     def find_gradients(self, loss: Tensor, keep_graph: bool = False) -> None:
         self.adam.zero_grad()
@@ -56,3 +57,11 @@ class DecayingAdam:
 def require_finite(tensors: Iterable[Tensor], what: str) -> None:
     if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
         raise TrainingError(f"Training diverged: {what} is no longer finite, and was not used. Lower the learning rate.")
+
+
+def random_crops(sent: Tensor, received: Tensor, count: int, length: int) -> tuple[Tensor, Tensor]:
+    """The same random pieces, [count, length], of two [frame, sample] tensors."""
+    frames = torch.randint(len(sent), (count, 1), device=sent.device)
+    starts = torch.randint(sent.shape[1] - length + 1, (count, 1), device=sent.device)
+    times = starts + torch.arange(length, device=sent.device)
+    return sent[frames, times], received[frames, times]

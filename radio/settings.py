@@ -20,3 +20,7 @@ class RadioSettings(Schema):
     sample_rate_hz: float = Field(2e6, gt=0)
     tx: FrontEndSettings = FrontEndSettings()
     rx: FrontEndSettings = FrontEndSettings()
+
+    @property
+    def transmit_channels(self) -> int:
+        return len(self.tx.channels or [0])

@@ -1,1 +1,55 @@
-"""x"""
+"""Learn radio links over the air. Names load on first use, so that importing this costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from testbed.captures.capture import Capture
+    from testbed.captures.errors import ConfigError, DataError, RadioError, TestbedError, TrainingError
+    from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat, RawWaveform, Sounding
+    from testbed.captures.storage import read_capture, write_capture
+    from testbed.config_file import load_config
+    from testbed.experiments.runner import run
+    from testbed.models.autoencoder.setups import register_setup
+    from testbed.models.channels.fitting import fit_channel_model, register_channel_model
+    from testbed.models.decoding.counting import LdpcCode
+    from testbed.models.onebit.estimators import estimate_channel, register_estimator
+    from testbed.radio.waveform.constellation import normalise, qam
+    from testbed.radio.waveform.detection import find_frames
+    from testbed.stations import open_station
+    from testbed.weights import load_channel_model
+
+_EXPORTS = {
+    "captures.capture": ["Capture"],
+    "captures.errors": ["ConfigError", "DataError", "RadioError", "TestbedError", "TrainingError"],
+    "captures.request": ["CodedFrames", "CodeFormat", "FrameFormat", "RawWaveform", "Sounding"],
+    "captures.storage": ["read_capture", "write_capture"],
+    "config_file": ["load_config"],
+    "experiments.runner": ["run"],
+    "models.autoencoder.setups": ["register_setup"],
+    "models.channels.fitting": ["fit_channel_model", "register_channel_model"],
+    "models.decoding.counting": ["LdpcCode"],
+    "models.onebit.estimators": ["estimate_channel", "register_estimator"],
+    "radio.waveform.constellation": ["normalise", "qam"],
+    "radio.waveform.detection": ["find_frames"],
+    "stations": ["open_station"],
+    "weights": ["load_channel_model"],
+}
+
+__all__ = [
+    "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "RadioError",
+    "RawWaveform", "Sounding", "TestbedError", "TrainingError", "estimate_channel", "find_frames", "fit_channel_model",
+    "load_channel_model", "load_config", "normalise", "open_station", "qam", "read_capture", "register_channel_model",
+    "register_estimator", "register_setup", "run", "write_capture",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"testbed.{module}"), name)
+    raise AttributeError(f"module 'testbed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

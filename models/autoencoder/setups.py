@@ -93,3 +93,8 @@ def register_setup(name: str, constellation: ArrayLike | None = None, demapper: 
     check_new_name(name, _BUILT_IN)
     points = None if constellation is None else normalise(constellation)
     SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points)
+
+
+def register_learned_setup(name: str, setup: LearnedSetup) -> None:
+    check_new_name(name, _BUILT_IN)
+    SETUPS[name] = setup

@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
+from testbed.models.autoencoder.setups import register_learned_setup, through_channel_model
+from testbed.models.channels.regression import Regression
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.channels.wgan import Wgan
-from testbed.models.names import look_up
+from testbed.models.names import check_new_name, look_up
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
 from testbed.models.trainer import Proposal, SamplePairs
 from testbed.radio.waveform.signals import mean_power, power
@@ -35,6 +37,18 @@ class ChannelCore(Protocol):
 
 
 CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {"wgan": Wgan}
+_BUILT_IN = tuple(CHANNEL_MODELS)
+
+
+def register_channel_model(name: str, build: Callable[[], nn.Module]) -> None:
+    """Add a kind for `fit`, and a setup of the same name that trains the autoencoder through it.
+
+    The module maps complex [sequence, sample] to the same, both aligned and of power 1. It is fitted by
+    least squares, and Gaussian noise stands in for what it leaves unexplained.
+    """
+    check_new_name(name, _BUILT_IN)
+    register_learned_setup(name, through_channel_model(name))
+    CHANNEL_MODELS[name] = lambda settings: Regression(build(), settings)
 
 
 def as_frames(samples: ArrayLike, name: str) -> Array:

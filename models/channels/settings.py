@@ -16,7 +16,7 @@ class ChannelModelSettings(Schema):
     """Share at the end of the data that is kept for scoring."""
     max_samples: int = Field(2**22, ge=1000)
     """`fit` uses no more than this from the start of a pair of recordings."""
-    steps: int = Field(2000, ge=1)
+    steps: int = Field(3000, ge=1)
     """Generator updates."""
     memory: int = Field(8, ge=1, le=256)
     """Samples on each side of the strongest echo that an output depends on."""
@@ -26,5 +26,5 @@ class ChannelModelSettings(Schema):
     """Critic updates for each generator update."""
     gradient_penalty: float = Field(10.0, ge=0)
     """Weight of the penalty that keeps the critic's slope at 1."""
-    learning_rate: float = Field(2e-3, gt=0, le=10)
+    learning_rate: float = Field(5e-4, gt=0, le=10)
     """Adam's first step, with cosine decay."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.channels.settings import ChannelModelSettings
-from testbed.models.torch_tools import DecayingAdam
+from testbed.models.torch_tools import DecayingAdam, random_crops
 
 _BATCH = 64
 _SEQUENCE = 16
@@ -83,7 +83,5 @@ class Wgan(nn.Module):
         return distance.detach()
 
     def _batch(self, sent: Tensor, received: Tensor) -> tuple[Tensor, Tensor]:
-        span = _SEQUENCE + 2 * self._memory
-        frames = torch.randint(len(sent), (_BATCH, 1), device=sent.device)
-        times = torch.randint(sent.shape[1] - span + 1, (_BATCH, 1), device=sent.device) + torch.arange(span, device=sent.device)
-        return _windows(sent[frames, times], self._memory), received[frames, times[:, self._memory : -self._memory]]
+        sent, received = random_crops(sent, received, _BATCH, _SEQUENCE + 2 * self._memory)
+        return _windows(sent, self._memory), received[:, self._memory : -self._memory]

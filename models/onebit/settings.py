@@ -10,13 +10,13 @@ from testbed.captures.schema import Array, Schema
 class NetworkSettings(Schema):
     """The two stages of Balevi and Andrews. The paper leaves these open, so the values are ours."""
 
-    stage_one_steps: int = Field(60, ge=1)
+    stage_one_steps: int = Field(22, ge=1)
     """Adam steps for stage one's networks."""
-    stage_one_rate: float = Field(2e-3, gt=0)
+    stage_one_rate: float = Field(1e-3, gt=0)
     """Their first step size, with cosine decay."""
     stage_two_steps: int = Field(600, ge=1)
     """Adam steps for stage two's networks."""
-    stage_two_rate: float = Field(0.02, gt=0)
+    stage_two_rate: float = Field(0.05, gt=0)
     """Their first step size, with cosine decay."""
     stage_two_channels: int = Field(6, ge=1, le=1024)
     """Width of stage two's hidden layers."""

@@ -1,0 +1,141 @@
+"""The command line. Imports wait inside the commands, so that --help answers at once."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from testbed.captures.errors import ConfigError, TestbedError
+
+if TYPE_CHECKING:
+    from testbed.config import Config
+
+app = typer.Typer(
+    help="Learn radio links over the air: OFDM autoencoders and one-bit massive MIMO channel estimation.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", "-c", help="Settings file. Default: config.toml, if there is one.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as sim.snr_db=10. Repeatable.")
+]
+Out = Annotated[Path | None, typer.Option(help="Run folder. Default: a new one under runs/.")]
+Captures = Annotated[Path | None, typer.Option(help="Use the captures in this folder, and open no radio.")]
+
+_DEFAULT_CONFIG = Path("config.toml")
+
+
+def _load(file: Path | None, overrides: list[str] | None) -> "Config":
+    from testbed.config_file import load_config, parse_override
+
+    source = file or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None)
+    return load_config(source, {key.lower(): value for key, value in map(parse_override, overrides or [])})
+
+
+def _run(experiment: str, config: "Config", **options: Path | None) -> dict[str, Any]:
+    from testbed.experiments.runner import run
+    from testbed.report.terminal import print_summary
+
+    results = run(experiment, config, **options)
+    print_summary(results, Path(results["folder"]))
+    return results
+
+
+@app.command()
+def demo(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
+    """Run both experiments on the simulator, small."""
+    _run("demo", _load(config, overrides), out=out)
+
+
+@app.command()
+def init(config: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Write a commented config.toml."""
+    from testbed.captures.files import write_whole
+    from testbed.config_docs import example_config
+    from testbed.config_file import load_config, parse_override
+
+    path = config or _DEFAULT_CONFIG
+    if path.exists():
+        raise ConfigError(f"{path} exists already. Move it away, or name another file with -c.")
+    write_whole(path, example_config(load_config(None, dict(map(parse_override, overrides or [])))))
+    typer.echo(f"Wrote {path}")
+
+
+@app.command()
+def capture(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
+    """Record a data set."""
+    _run("capture", _load(config, overrides), out=out)
+
+
+@app.command()
+def train(
+    setup: Annotated[str | None, typer.Argument(help="nn-rx, sim, rl or wgan. Default: training.setup.")] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    captures: Captures = None,
+) -> None:
+    """Train one setup."""
+    chosen = [f"training.setup={setup}"] if setup else []
+    _run("train", _load(config, [*(overrides or []), *chosen]), out=out, captures=captures)
+
+
+@app.command()
+def compare(
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    weights: Annotated[Path | None, typer.Option(help="Take trained setups from this run folder.")] = None,
+) -> None:
+    """Train the setups and measure their error rates against SNR."""
+    _run("compare", _load(config, overrides), out=out, weights=weights)
+
+
+@app.command()
+def fit(
+    recording: Annotated[Path | None, typer.Argument(help="An .npz or .mat file with sent x and received y.")] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    captures: Captures = None,
+) -> None:
+    """Fit a channel model and score it on held-out data."""
+    _run("fit", _load(config, overrides), out=out, captures=captures, recording=recording)
+
+
+@app.command()
+def onebit(
+    recording: Annotated[Path | None, typer.Argument(help="An .npz or .mat file with measured channels H, or raw samples rx.")] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    captures: Captures = None,
+) -> None:
+    """Sound the channel and compare one-bit estimators."""
+    _run("onebit", _load(config, overrides), out=out, captures=captures, recording=recording)
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A finished run.")], config: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Redraw a run's report from its results.json."""
+    from testbed.report.page import write_report
+    from testbed.report.terminal import print_summary
+    from testbed.run_folder import read_results
+
+    results = read_results(folder)
+    write_report(folder, results)
+    print_summary(results, folder)
+
+
+def main() -> None:
+    try:
+        app(prog_name="testbed")
+    except (TestbedError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -1,0 +1,150 @@
+"""Reading settings from a file, a mapping and `key=value` overrides, and saying what is wrong with them."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from testbed.captures.errors import ConfigError
+from testbed.config import Config
+
+ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+MAX_FILE_BYTES = 2**20
+_MAX_DEPTH = 8
+# Settings that name a file, which a config file gives relative to itself.
+_PATH_KEYS = ("sim.response_file",)
+
+
+def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Settings from a TOML file, a mapping or a `Config`, then `overrides`. Keys may be nested or dotted."""
+    if isinstance(source, Config) and not overrides:
+        return source
+    given = _flatten(_given_by(source))
+    for key, value in _flatten(overrides or {}).items():
+        given = {old: kept for old, kept in given.items() if not old.startswith(f"{key}.")} | {key: value}
+    try:
+        return Config.model_validate(_nest(given)).remembering(given)
+    except ValidationError as error:
+        raise ConfigError(explain(error)) from None
+
+
+def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """The config with other defaults. What the user set stays."""
+    return load_config(defaults, config.given)
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """`key=value` with a TOML value. Text needs no quotes, since a shell would remove them."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ConfigError(f"--set needs key=value, such as sim.snr_db=10; got {text!r}.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = value.strip()
+        is_list = value.startswith("[") and value.endswith("]") and "[" not in value[1:]
+        return key.strip(), [item.strip() for item in value[1:-1].split(",")] if is_list else value
+
+
+def _given_by(source: ConfigSource) -> Mapping[str, Any]:
+    if isinstance(source, Config):
+        return source.given
+    if source is None or isinstance(source, Mapping):
+        return source or {}
+    path = Path(source)
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
+        given = _flatten(tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one.") from None
+    for key in _PATH_KEYS:
+        if isinstance(given.get(key), str):
+            given[key] = str((path.parent / Path(given[key]).expanduser()).absolute())
+    return given
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted lower-case keys. Lists stay values."""
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        key = f"{prefix}{name}".lower()
+        if key.count(".") > _MAX_DEPTH:
+            raise ConfigError(f"{key[:80]} is nested more than {_MAX_DEPTH} deep, which no setting is.")
+        entries = _flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: _plain(value, key)}
+        if twice := flat.keys() & entries.keys():
+            raise ConfigError(f"{min(twice)} is set twice. Remove one.")
+        flat |= entries
+    return flat
+
+
+def _plain(value: Any, key: str) -> Any:
+    """Python callers may pass paths, tuples and NumPy values."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [_nest(_flatten(item)) if isinstance(item, Mapping) else _plain(item, key) for item in value]
+    return str(value) if isinstance(value, PathLike) else value
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        table = nested
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise ConfigError(f"{key} cannot be set, because {section} was given a value of its own.")
+        if name in table:
+            raise ConfigError(f"{key} is a section, so it cannot have a value of its own.")
+        table[name] = value
+    return nested
+
+
+def all_settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every dotted key, with its type, default and description."""
+    for name, field in model.model_fields.items():
+        kinds = [field.annotation, *get_args(field.annotation)]
+        section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+        if section:
+            yield from all_settings(section, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", field
+
+
+def _nearest_key(key: str, keys: list[str]) -> str:
+    def likeness(other: str) -> float:
+        pairs = [(key, other), (key.rpartition(".")[2], other.rpartition(".")[2])]
+        return sum(difflib.SequenceMatcher(None, a[:100], b).ratio() for a, b in pairs)
+
+    return max(keys, key=likeness)
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each wrong key."""
+    keys = [key for key, _ in all_settings()]
+    names = {name for key in keys for name in key.split(".")}
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors()[:50]:
+        place, value = problem["loc"], problem["input"]
+        # The rest of a location names the members of a union, or places in a list.
+        key = ".".join(str(part) for part in place if part in names)
+        if problem["type"] == "extra_forbidden":
+            key = ".".join([*(str(part) for part in place[:-1] if part in names), str(place[-1])])
+            key += f".{next(iter(_flatten(value)))}" if isinstance(value, dict) and value else ""
+            text = f"is not a setting. Did you mean {_nearest_key(key, keys)}?"
+        elif problem["type"] == "model_type":
+            text = "is a section, so it takes keys, not a value"
+        else:
+            text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            key += "" if isinstance(value, dict) else f" = {value!r:.60}"
+        problems.setdefault(key, []).append(text)
+    lines = [f"{key}: {', or '.join(dict.fromkeys(texts))}".removeprefix(": ") for key, texts in problems.items()]
+    return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""What an experiment works with: its settings, its inputs, its folder and, once needed, a station."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.capture import Capture
+from testbed.captures.request import CodedFrames, Request
+from testbed.captures.schema import Array
+from testbed.config import Config
+from testbed.radio.station import Station
+from testbed.radio.waveform.signals import complex_noise
+from testbed.radio.waveform.streams import Key, derive_seed
+from testbed.run_folder import RunFolder
+from testbed.stations import open_station
+
+
+@dataclass(frozen=True)
+class Inputs:
+    captures: Path | None = None
+    weights: Path | None = None
+    recording: Path | None = None
+
+
+@dataclass
+class Bench:
+    config: Config
+    inputs: Inputs
+    folder: RunFolder
+    resources: ExitStack
+    sources: dict[str, None] = field(default_factory=dict)
+    """Where the samples came from, in words for the report."""
+
+    @cached_property
+    def station(self) -> Station:
+        return self.resources.enter_context(open_station(self.config))
+
+    def seed(self, *keys: Key) -> int:
+        """Different keys give unrelated seeds, which is what keeps training and evaluation apart."""
+        return derive_seed(self.config.seed, *keys)
+
+    def frames(self, constellation: Array, count: int, seed: int, **options: Any) -> CodedFrames:
+        config = self.config
+        return CodedFrames(constellation=constellation, count=count, seed=seed, frame=config.frame, code=config.code, **options)
+
+    def measure(self, request: Request, keep_as: str | None = None) -> Capture:
+        capture = self.station.measure(request)
+        self.note_source(capture)
+        if keep_as:
+            self.folder.keep(capture, keep_as)
+        return capture
+
+    def note_source(self, capture: Capture) -> None:
+        settings = capture.settings
+        if sim := settings.receiver.get("sim"):
+            radios = f"simulator ({Path(sim['response_file']).name if 'response_file' in sim else sim['preset']})"
+        else:
+            radios = f"{settings.transmitters[0]['backend']} to {settings.receiver['backend']}"
+        self.sources[f"{radios} at {settings.center_frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s"] = None
+
+
+def with_noise(samples: Array, noise_power: float, seed: int) -> Array:
+    """Raw samples with white noise added, before any synchronisation."""
+    if not noise_power:
+        return samples
+    return np.asarray(samples + complex_noise(samples.shape, noise_power, np.random.default_rng(seed)))

@@ -1,0 +1,46 @@
+"""`testbed capture`: a data set to train on later, anywhere."""
+
+from typing import Any
+
+from testbed.captures.errors import RadioError
+from testbed.captures.request import RawWaveform
+from testbed.config import Config
+from testbed.experiments import soundings
+from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.frame_data import NO_FRAMES
+from testbed.progress import track
+from testbed.radio.waveform.constellation import qam
+from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.synchronisation import locate
+
+# A dead link is reported after this many captures, not after a night of them.
+_PATIENCE = 4
+
+
+def prepare(config: Config, inputs: Inputs) -> Config:
+    if config.capture.kind == "sounding":
+        config = soundings.as_array(config)
+        soundings.sounding_request(config, config.radio.transmit_channels, seed=0)
+    return config
+
+
+def run(bench: Bench) -> dict[str, Any]:
+    settings, points = bench.config.capture, qam(bench.config.autoencoder.bits_per_symbol)
+    captures = (
+        soundings.measure_soundings(bench, settings.count)
+        if settings.kind == "sounding"
+        else (
+            bench.measure(bench.frames(points, settings.frames, bench.seed("data set", index)), f"{index:05d}")
+            for index in track(range(settings.count), "Recording")
+        )
+    )
+    sent = found = 0
+    airtime_s = 0.0
+    for done, capture in enumerate(captures, start=1):
+        assert not isinstance(capture.request, RawWaveform)
+        located = locate(without_dc(capture.samples), capture.request)
+        sent, found = sent + capture.request.count, found + (int(located.found.sum()) if located else 0)
+        airtime_s += capture.airtime_s
+        if not found and done >= min(_PATIENCE, settings.count):
+            raise RadioError(NO_FRAMES)
+    return {"captures": settings.count, "frames_sent": sent, "frames_found": found, "airtime_s": airtime_s}

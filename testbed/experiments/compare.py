@@ -1,0 +1,178 @@
+"""`testbed compare`: error rates against SNR, and the gains between setups."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.errors import ConfigError, DataError, RadioError
+from testbed.captures.schema import Array
+from testbed.config import Config
+from testbed.experiments import statistics
+from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.error_counting import Point, Tally, measure_point, pooled
+from testbed.experiments.frame_data import NO_FRAMES, frames_request
+from testbed.experiments.train import check_setup, train_setup
+from testbed.models.autoencoder.settings import threshold_snr_db
+from testbed.models.autoencoder.setups import SETUPS, LearnedSetup, Transceiver
+from testbed.progress import say
+from testbed.radio.waveform.constellation import qam
+from testbed.radio.waveform.payload import block_layout
+from testbed.radio.waveform.receiver import Levels, receive
+from testbed.radio.waveform.signals import decibels
+
+_CALIBRATION_CAPTURES = 32
+_CALIBRATION_FRAMES = 8
+_SNR_TOLERANCE_DB = 0.5
+# The default sweep leaves a setup this far below the target, and hurries while every setup is above this.
+_DONE_RATE = statistics.TARGET_BLOCK_ERROR_RATE / 5
+_HOPELESS_RATE = 0.3
+
+
+def _stored_weights(folder: Path, name: str) -> list[Path]:
+    return sorted(folder.rglob(f"{name}.safetensors"))
+
+
+def prepare(config: Config, inputs: Inputs) -> Config:
+    names = config.compare.setups
+    learned = [name for name in names if isinstance(check_setup(config, name, "compare.setups"), LearnedSetup)]
+    if inputs.weights is None:
+        return config
+    found = {name: _stored_weights(inputs.weights, name) for name in learned}
+    if not any(found.values()) or ("compare.setups" in config.given and not all(found.values())):
+        missing = ", ".join(f"{name}.safetensors" for name, paths in found.items() if not paths) or "weights in use"
+        raise DataError(f"{inputs.weights} holds no {missing}. Give the folder of a `train` or `compare` run, or change compare.setups.")
+    for name, paths in found.items():
+        if len(paths) > 1:
+            raise DataError(f"{inputs.weights} holds {len(paths)} sets of weights for {name}. Give the folder of one run.")
+    from testbed.config_file import with_defaults
+    from testbed.weights import load_autoencoder
+
+    bits = load_autoencoder(next(paths[0] for paths in found.values() if paths))[0].bits
+    stored = [name for name in names if found.get(name, True)]
+    return with_defaults(config, {"compare.setups": stored, "autoencoder.bits_per_symbol": bits})
+
+
+def run(bench: Bench) -> dict[str, Any]:
+    config = bench.config
+    link = _calibrate(bench, "before training")
+    if (highest := max(config.compare.snr_db or [-np.inf])) > link.snr_db + _SNR_TOLERANCE_DB:
+        raise ConfigError(
+            f"compare.snr_db asks for {highest:g} dB, but the link has {link.snr_db:.1f} dB. "
+            "Remove the higher points, or improve the link."
+        )
+    trained = {name: _obtain(bench, name) for name in config.compare.setups}
+    link = _calibrate(bench, "before evaluation")
+    points = _sweep(bench, {name: transceiver for name, (transceiver, _) in trained.items()}, link)
+    curves = summarise(points, config)
+    return {
+        "setups": {name: summary | curves[name] for name, (_, summary) in trained.items()},
+        "compare": {
+            "sweep": config.compare.sweep,
+            "decoder": f"layered sum-product, at most {config.autoencoder.iterations} iterations"
+            + (", with IDD" if config.autoencoder.idd else ""),
+            "link_snr_db": link.snr_db,
+            "distortion_db": decibels(link.distortion / link.signal) if link.distortion > 0.1 * link.noise else None,
+        },
+    }
+
+
+def _obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
+    if bench.inputs.weights is None or not isinstance(SETUPS[name], LearnedSetup):
+        return train_setup(bench, name)
+    from testbed.experiments.learning import load_trained
+
+    return load_trained(bench, name, _stored_weights(bench.inputs.weights, name)[0])
+
+
+def _calibrate(bench: Bench, occasion: str) -> Levels:
+    """Many short captures, so that a fading link's mean is what counts."""
+    points, levels = qam(bench.config.autoencoder.bits_per_symbol), []
+    for index in range(_CALIBRATION_CAPTURES):
+        capture = bench.measure(bench.frames(points, _CALIBRATION_FRAMES, bench.seed("calibration", occasion, index)))
+        if reception := receive(capture.samples, frames_request(capture)):
+            levels.append(reception.levels)
+    if not levels:
+        raise RadioError(NO_FRAMES)
+    return pooled(levels)
+
+
+def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> list[Point]:
+    config, settings, points = bench.config, bench.config.compare, []
+    blocks_per_frame = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
+
+    def measure(snr_db: float) -> dict[str, float]:
+        points.append(point := measure_point(bench, transceivers, link, snr_db))
+        rates = {name: float(np.mean(tally.block_errors)) / blocks_per_frame for name, tally in point.tallies.items()}
+        say(f"Block error rates at {point.snr_db:.2f} dB: " + ", ".join(f"{name} {rate:.2g}" for name, rate in rates.items()))
+        return rates
+
+    if settings.snr_db:
+        for snr_db in sorted(settings.snr_db):
+            measure(snr_db)
+        return points
+    snr_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code) - 0.5
+    while transceivers:
+        rates = measure(min(snr_db, link.snr_db))
+        if snr_db >= link.snr_db:
+            break
+        transceivers = {name: each for name, each in transceivers.items() if rates[name] > _DONE_RATE}
+        # The step also doubles on a floor, where errors no longer fall with SNR.
+        hurry = min(rates.values()) > _HOPELESS_RATE or len(points) > 24
+        snr_db += settings.step_db * (2 if hurry else 1)
+    return points
+
+
+def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
+    """Each setup's curve, its required SNR, and its gain over each other setup."""
+    layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
+    blocks_per_frame = layout.blocks_per_frame(config.frame)
+    points = sorted(points, key=lambda point: point.snr_db)
+    # One set of weights for each point, so that every setup is resampled on the same captures.
+    rng = np.random.default_rng(config.seed)
+    weights = [statistics.resampling_weights(max(len(each.block_errors) for each in point.tallies.values()), rng) for point in points]
+
+    curves, required, resampled = {}, {}, {}
+    for name in config.compare.setups:
+        own = [(point.snr_db, point.tallies[name], drawn) for point, drawn in zip(points, weights, strict=True) if name in point.tallies]
+        curves[name] = rows = [_row(snr_db, tally, blocks_per_frame, layout.checks.k) for snr_db, tally, _ in own]
+        snrs, errors, blocks = (np.array([row[key] for row in rows]) for key in ("snr_db", "block_errors", "blocks"))
+        required[name] = statistics.crossing(snrs, errors, blocks)
+        redrawn = np.stack([_resampled_errors(tally, drawn) for _, tally, drawn in own], axis=1)
+        resampled[name] = np.array([statistics.crossing(snrs, each, blocks) for each in redrawn])
+
+    crossed = [name for name in curves if not np.isnan(required[name])]
+    return {
+        name: {
+            "curve": curves[name],
+            "required_snr_db": required[name] if name in crossed else None,
+            "required_snr_interval_db": statistics.percentile_interval(resampled[name]) if name in crossed else None,
+            "gain_over": {
+                other: {
+                    "db": required[other] - required[name],
+                    "interval_db": statistics.percentile_interval(resampled[other] - resampled[name]),
+                }
+                for other in crossed
+                if name in crossed and other != name
+            },
+        }
+        for name in curves
+    }
+
+
+def _resampled_errors(tally: Tally, weights: Array) -> Array:
+    """[resample]: the point's block errors. A setup that stopped early has only the first captures."""
+    by_capture = np.sum(tally.block_errors, axis=1)
+    weights = weights[:, : by_capture.size] + 1e-9
+    return np.asarray(weights @ by_capture / weights.mean(axis=1))
+
+
+def _row(snr_db: float, tally: Tally, blocks_per_frame: int, bits_per_block: int) -> dict[str, Any]:
+    blocks = np.size(tally.block_errors) * blocks_per_frame
+    row: dict[str, Any] = {"snr_db": snr_db, "blocks": blocks, "lost_frames": tally.lost_frames}
+    for unit, counts, size in (("block", tally.block_errors, 1), ("bit", tally.bit_errors, bits_per_block)):
+        errors = np.array(counts)
+        low, high = statistics.rate_interval(errors, blocks_per_frame * size, blocks)
+        rate = f"{unit}_error_rate"
+        row |= {f"{unit}_errors": int(errors.sum()), rate: errors.sum() / (blocks * size), f"{rate}_low": low, f"{rate}_high": high}
+    return row

@@ -1,0 +1,43 @@
+"""`testbed demo`: both experiments on the simulator, small."""
+
+from dataclasses import replace
+from typing import Any
+
+from testbed.config import Config
+from testbed.config_file import load_config
+from testbed.experiments import compare, onebit
+from testbed.experiments.bench import Bench, Inputs
+
+_SMALL = {
+    "training.tx_updates": 60,
+    "training.offline_steps": 300,
+    "training.tuning_captures": 4,
+    "channel_model.captures": 2,
+    "channel_model.steps": 1000,
+    "compare.blocks": 1500,
+    "compare.enough_errors": 150,
+    "compare.frames_per_capture": 25,
+    "onebit.draws": 2,
+    "onebit.snr_db": [-10.0, 0.0, 10.0],
+    "onebit.pilot_counts": [4, 12],
+}
+
+
+def _without(config: Config, *sections: str) -> dict[str, Any]:
+    return {key: value for key, value in config.given.items() if key.split(".")[0] not in sections}
+
+
+def _array_config(config: Config) -> Config:
+    level = {key: value for key, value in config.given.items() if key == "sim.snr_db"}
+    return onebit.prepare(load_config(_without(config, "sim"), {"sim.preset": "epa", "sim.snr_db": 20.0} | level), Inputs())
+
+
+def prepare(config: Config, inputs: Inputs) -> Config:
+    # A demo never keys a transmitter, whatever the config file in this folder says.
+    config = compare.prepare(load_config(_SMALL, _without(config, "radio", "link")), inputs)
+    _array_config(config)
+    return config
+
+
+def run(bench: Bench) -> dict[str, Any]:
+    return compare.run(bench) | onebit.run(replace(bench, config=_array_config(bench.config)))

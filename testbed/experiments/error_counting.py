@@ -1,0 +1,95 @@
+"""Counting the errors of several setups at one SNR, on fresh frames, taking turns."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from testbed.captures.request import CodedFrames
+from testbed.captures.schema import Array
+from testbed.experiments.bench import Bench, with_noise
+from testbed.models.autoencoder.settings import AutoencoderSettings
+from testbed.models.autoencoder.setups import Transceiver
+from testbed.models.decoding.demapping import BitDemapper
+from testbed.models.decoding.idd import decode_blocks
+from testbed.progress import track
+from testbed.radio.waveform.payload import block_layout, payload_of
+from testbed.radio.waveform.receiver import Levels, Reception, receive
+from testbed.radio.waveform.signals import decibels
+
+# Fewer would leave nothing to tell the scatter between captures from.
+_MIN_CAPTURES = 4
+
+
+@dataclass
+class Tally:
+    """One setup's errors at one SNR. The lists hold an array [frame] for each capture."""
+
+    block_errors: list[Array] = field(default_factory=list)
+    bit_errors: list[Array] = field(default_factory=list)
+    lost_frames: int = 0
+
+
+@dataclass(frozen=True)
+class Point:
+    snr_db: float
+    """As measured, over all setups' captures."""
+    tallies: dict[str, Tally]
+
+
+def decode_frames(reception: Reception, request: CodedFrames, demapper: BitDemapper, settings: AutoencoderSettings) -> Array:
+    """Information bits [frame found, block, k]."""
+    layout = block_layout(request.code, request.bits_per_symbol)
+    symbols, noise = layout.split(reception.symbols), layout.split(reception.noise)
+    bits = decode_blocks(demapper, symbols, noise, layout, settings.iterations, settings.idd)
+    return bits.reshape(reception.indices.size, -1, layout.checks.k)
+
+
+def count_errors(tally: Tally, request: CodedFrames, indices: Array, decoded: Array | None) -> None:
+    """A lost frame counts as all blocks wrong, and half of its bits."""
+    sent = payload_of(request).information
+    wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
+    if decoded is not None:
+        wrong_bits[indices] = np.count_nonzero(decoded != sent[indices], axis=-1)
+    tally.block_errors.append(np.count_nonzero(wrong_bits, axis=1))
+    tally.bit_errors.append(wrong_bits.sum(axis=1))
+    tally.lost_frames += request.count - indices.size
+
+
+def pooled(levels: list[Levels]) -> Levels:
+    return Levels(*np.mean([[each.signal, each.noise, each.distortion] for each in levels], axis=0).tolist())
+
+
+def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Levels, snr_db: float) -> Point:
+    config, settings = bench.config, bench.config.compare
+    layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
+    blocks_per_frame = layout.blocks_per_frame(config.frame)
+    frames = min(settings.frames_per_capture, math.ceil(settings.blocks / blocks_per_frame / _MIN_CAPTURES))
+    added_noise = link.noise_to_reach(snr_db) if settings.sweep == "noise" else 0.0
+    backoff_db = max(0.0, link.snr_db - snr_db) if settings.sweep == "gain" else 0.0
+    tallies, levels = {name: Tally() for name in transceivers}, []
+
+    for turn in track(range(math.ceil(settings.blocks / (frames * blocks_per_frame))), f"Errors at {snr_db:.2f} dB"):
+        # Setups that send the same points share a capture. All share payloads and added noise, so differences are paired.
+        senders: dict[bytes, list[str]] = {}
+        for name, tally in tallies.items():
+            if turn < _MIN_CAPTURES or np.sum(tally.block_errors) < settings.enough_errors:
+                senders.setdefault(transceivers[name].constellation.tobytes(), []).append(name)
+        if not senders:
+            break
+        key = ("evaluation", f"{snr_db:.3f}", turn)
+        for names in list(senders.values())[:: -1 if turn % 2 else 1]:
+            request = bench.frames(transceivers[names[0]].constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db)
+            keep = turn == 0 or config.output.keep_captures == "all"
+            samples = bench.measure(request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None).samples[:1]
+            if reception := receive(samples, request):
+                levels.append(reception.levels)
+            if added_noise:
+                reception = receive(with_noise(samples, added_noise, bench.seed("added noise", *key)), request)
+            for name in names:
+                decoded = reception and decode_frames(reception, request, transceivers[name].demapper, config.autoencoder)
+                count_errors(tallies[name], request, reception.indices if reception else np.empty(0, int), decoded)
+    if not levels:
+        return Point(snr_db, tallies)
+    measured = pooled(levels)
+    return Point(decibels(measured.signal / (measured.noise + added_noise)), tallies)

@@ -1,0 +1,63 @@
+"""Training a learned setup, or loading one, and scoring it on captures that it never saw."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.errors import ConfigError, DataError
+from testbed.experiments.bench import Bench
+from testbed.experiments.frame_data import Source, pairs_of
+from testbed.experiments.training_loop import Record, run_trainers
+from testbed.models.autoencoder.networks import Autoencoder
+from testbed.models.autoencoder.offline import WarmUp
+from testbed.models.autoencoder.over_the_air import ReceiverTuning
+from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.autoencoder.setups import LearnedSetup, Transceiver
+from testbed.models.channels.fitting import ChannelFitting, join_pairs
+from testbed.models.channels.scoring import score
+from testbed.models.torch_tools import choose_device, seeded
+from testbed.models.trainer import Proposal
+from testbed.radio.waveform.constellation import qam
+from testbed.radio.waveform.payload import block_layout
+from testbed.weights import load_autoencoder, save_model
+
+
+def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
+    config, bits = bench.config, bench.config.autoencoder.bits_per_symbol
+    with seeded(config.seed, "autoencoder"):
+        model = Autoencoder(config.autoencoder).to(choose_device(config.training.device))
+    layout = block_layout(config.code, bits)
+    plan = TrainingPlan(model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, config.seed)
+    trainers = [WarmUp(plan), *setup.transmitter_trainers(plan), ReceiverTuning(plan)]
+    record = Record(points=model.constellation())
+    run_trainers(bench, name, trainers, source, record)
+    record.note_sent(model.constellation())
+    if bench.inputs.captures and not record.figures:
+        raise DataError(f"No capture in {bench.inputs.captures} was sent with Gray QAM, so {name} has nothing to learn from.")
+
+    summary: dict[str, Any] = {"tx_updates": record.tx_updates, "history": record.history()}
+    for fitting in (trainer for trainer in trainers if isinstance(trainer, ChannelFitting)):
+        captures = source.held_out(Proposal(qam(bits), 50, time_domain=True), "channel", 1)
+        summary["channel_model"] = score(fitting.model, join_pairs([pairs_of(capture) for capture in captures]))
+        summary["channel_model"]["sample_rate_hz"] = captures[0].settings.sample_rate_hz
+        save_model(bench.folder.weights(f"{name}-channel"), fitting.model, {})
+    return model, summary
+
+
+def transceiver_of(model: Autoencoder) -> Transceiver:
+    return Transceiver(model.constellation(), model.for_counting())
+
+
+def predicted_bmi(summary: dict[str, Any]) -> float | None:
+    """What the last steps through the channel model reached."""
+    rows = summary["history"].get("offline/bmi")
+    return float(np.mean([value for _, value in rows[-max(1, len(rows) // 5) :]])) if rows else None
+
+
+def load_trained(bench: Bench, name: str, path: Path) -> tuple[Transceiver, dict[str, Any]]:
+    model, summary = load_autoencoder(path)
+    if model.bits != (wanted := bench.config.autoencoder.bits_per_symbol):
+        raise ConfigError(f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting.")
+    save_model(bench.folder.weights(name), model, summary)
+    return transceiver_of(model.to(choose_device(bench.config.training.device))), summary

@@ -1,0 +1,140 @@
+"""The figures. They are made without pyplot, so they need no display and leave no global state."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from testbed.experiments.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.report.tables import Results, channel_models
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do the same in print.
+_COLOURS = ("#555555", "#0072B2", "#56B4E9", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#000000")
+_MARKERS = "osD^v<>P"
+_GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
+
+
+def _style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % 8], "marker": _MARKERS[(index + index // 8) % 8], "markersize": 4, "linewidth": 1.3}
+
+
+def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for each in axes:
+        each.grid(alpha=0.3)
+    return figure, axes
+
+
+def _error_rates(setups: dict[str, Any]) -> Figure:
+    figure, axes = panels(2)
+    for panel, unit in zip(axes, ("block", "bit"), strict=True):
+        rate = f"{unit}_error_rate"
+        for index, (name, setup) in enumerate(setups.items()):
+            snr, rates, low, high = np.array([[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in setup["curve"]]).T
+            seen, style = rates > 0, _style(index)
+            spread = np.abs([rates - low, high - rates])[:, seen]
+            panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=name, **style)
+            if unit == "block":
+                panel.plot(snr[~seen], high[~seen], "1", color=style["color"], markersize=9)
+        least = min((row[rate] for setup in setups.values() for row in setup["curve"] if row[rate]), default=1e-3)
+        panel.set(xlabel="Es/N0 per data subcarrier, dB", ylabel=f"{unit.capitalize()} error rate", ylim=(min(least / 4, 2e-3), 1.3))
+        panel.set_yscale("log")
+    axes[0].axhline(TARGET_BLOCK_ERROR_RATE, **_GUIDE)
+    axes[0].legend()
+    return figure
+
+
+def _constellations(setups: dict[str, Any]) -> Figure:
+    senders: dict[bytes, list[str]] = {}
+    for name, setup in setups.items():
+        senders.setdefault(np.round(np.add(setup["constellation"], 10), 4).tobytes(), []).append(name)
+    bits = len(next(iter(setups.values()))["constellation"]).bit_length() - 1
+    side = 3.2 if bits <= 4 else 5.0 if bits <= 6 else 8.0
+    figure, axes = panels(len(senders), (side, side), columns=4 if bits <= 4 else 2)
+    reach = 1.2 * max(np.abs(setup["constellation"]).max() for setup in setups.values())
+    for panel, names in zip(axes, senders.values(), strict=True):
+        points = np.array(setups[names[0]]["constellation"])
+        panel.scatter(*points.T, s=14, color=_style(list(setups).index(names[0]))["color"])
+        # Learned points may coincide, and then their labels are stacked.
+        stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(axis=1)
+        size = 7 if bits <= 4 else 5
+        for label, (point, level) in enumerate(zip(points, stacked, strict=True)):
+            panel.annotate(f"{label:0{bits}b}", point, (0, 4 + size * level), textcoords="offset points", ha="center", size=size)
+        panel.set(title=", ".join(names), xlabel="I", ylabel="Q", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+    return figure
+
+
+def _learning(setups: dict[str, Any]) -> Figure:
+    figure, (panel,) = panels(1, (7.0, 3.8))
+    for index, (name, setup) in enumerate(setups.items()):
+        style = _style(index)
+        if rows := setup.get("history", {}).get("rl/bmi"):
+            panel.plot(*np.transpose(rows), color=style["color"], linewidth=0.9, label=f"{name} while exploring")
+        if setup["bmi"] is not None:
+            panel.plot(setup["tx_updates"], setup["bmi"], label=name, **style | {"markersize": 7, "linestyle": "none"})
+    panel.set_xscale("symlog", linthresh=1, linscale=0.4)
+    panel.xaxis.set_major_formatter(ScalarFormatter())
+    panel.set(xlabel="Transmitter updates", ylabel="BMI, bits a symbol")
+    panel.set_xlim(-0.3, 2 * max(1, *(setup["tx_updates"] for setup in setups.values())))
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _responses(models: dict[str, Any]) -> Figure:
+    figure, axes = panels(2)
+    for index, (name, model) in enumerate(models.items()):
+        response, rate = model["response"], model["sample_rate_hz"]
+        frequencies = np.array(response["frequency"]) * (rate / 1e6 if rate else 1)
+        for panel, unit, label in zip(axes, ("db", "deg"), ("Magnitude, dB", "Phase, degrees"), strict=True):
+            measured = np.array(response[f"measured_{unit}"])
+            unwrapping = np.unwrap(measured, period=360) - measured if unit == "deg" else 0
+            if index == 0:
+                panel.plot(frequencies, measured + unwrapping, color="0.6", linewidth=4, label="measured")
+            panel.plot(frequencies, np.array(response[f"generated_{unit}"]) + unwrapping, label=name, **_style(index + 4))
+            panel.set(xlabel="Frequency from the centre, " + ("MHz" if rate else "cycles a sample"), ylabel=label)
+    axes[0].legend()
+    return figure
+
+
+def _nmse(run: dict[str, Any], methods: list[str]) -> Figure:
+    figure, axes = panels(2)
+    views = (("snr_db", "pilot_symbols", "SNR per user, dB"), ("pilot_symbols", "snr_db", "Pilot symbols"))
+    for panel, (swept, held, label) in zip(axes, views, strict=True):
+        for index, method in enumerate(methods):
+            points = [point for point in run["points"] if point["method"] == method and point[held] == run[held]]
+            x, y, low, high, near = np.array([[point[key] for key in (swept, "nmse_db", "low_db", "high_db", "near_reference")] for point in points], float).T
+            style = _style(index + 1)
+            panel.plot(x, y, label=method + (" (told the prior)" if method in run["told_the_prior"] else ""), **style)
+            panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+            panel.plot(x[near > 0], y[near > 0], "o", color="k", markersize=10, fillstyle="none", markeredgewidth=0.7)
+        if run["reference_error_db"] > panel.get_ylim()[0] - 8:
+            panel.axhline(run["reference_error_db"], label="the reference's own error", **_GUIDE)
+        panel.set(xlabel=label, ylabel="NMSE, dB")
+    axes[0].set_title(f"{run['pilot_symbols']} pilot symbols")
+    axes[1].set_title(f"{run['snr_db']:.1f} dB SNR")
+    axes[1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
+def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
+    """Each figure's file name, caption and drawing."""
+    if "compare" in results:
+        caption = "Error rates with 95% intervals. A three-pointed mark is the upper bound of a point without errors."
+        yield "error_rates", caption, _error_rates(results["setups"])
+    if "setups" in results:
+        yield "constellations", "The points that each setup sends, with their labels.", _constellations(results["setups"])
+        caption = "BMI against transmitter updates. Exploration noise lowers the curve; the marks are measured without it."
+        yield "learning", caption, _learning(results["setups"])
+    if models := channel_models(results):
+        yield "frequency_response", "Measured and generated frequency response, on held-out data.", _responses(models)
+    if "onebit" in results:
+        caption = "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error."
+        yield "nmse", caption, _nmse(results["onebit"], list(results["nmse_db"]))

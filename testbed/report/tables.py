@@ -1,0 +1,128 @@
+"""The summary that the terminal and the page both show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Results = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+def _number(value: float | None, digits: int = 2, interval: list[float] | None = None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    bounds = f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else ""
+    return f"{value:{sign}.{digits}f}{bounds}"
+
+
+def _setups(results: Results) -> Table:
+    setups, compared = results["setups"], results.get("compare")
+    baseline = "qam-csi" if "qam-csi" in setups else next(iter(setups))
+    header = ["Setup", "BMI", "at dB", "Tx updates", "Airtime, s"]
+    rows, notes = [], ["BMI is in bits a symbol, on frames that training never saw."]
+    for name, setup in setups.items():
+        bmi = _number(setup["bmi"], 3) + ("*" if setup.get("bmi_is_predicted") else "")
+        rows.append([name, bmi, _number(setup.get("bmi_snr_db"), 1), str(setup["tx_updates"]), _number(setup["airtime_s"], 1)])
+        if compared:
+            required, gain = setup["required_snr_db"], setup["gain_over"].get(baseline, {})
+            rows[-1][1:1] = [
+                "not crossed" if required is None else _number(required, 2, setup["required_snr_interval_db"]),
+                _number(gain.get("db"), 2, gain.get("interval_db"), "+"),
+            ]
+    if any(setup.get("bmi_is_predicted") for setup in setups.values()):
+        notes.append("* Predicted through the channel model: no stored capture was sent with these points.")
+    if compared:
+        header[1:1] = ["Required SNR, dB", f"Gain over {baseline}, dB"]
+        how = "adding noise to the raw captures" if compared["sweep"] == "noise" else "lowering the transmit gain"
+        distortion = "below the noise" if compared["distortion_db"] is None else f"at {compared['distortion_db']:.1f} dB"
+        notes.insert(
+            0,
+            "Required SNR is Es/N0 at block error rate 0.01, lost frames included, with 95% bootstrap intervals over "
+            f"captures; gains are paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. "
+            f"Distortion, not counted as noise, is {distortion}. Decoder: {compared['decoder']}.",
+        )
+    return Table("Autoencoder", header, rows, " ".join(notes))
+
+
+def channel_models(results: Results) -> dict[str, Any]:
+    trained = {name: setup["channel_model"] for name, setup in results.get("setups", {}).items() if "channel_model" in setup}
+    return dict(results.get("channel_models", trained))
+
+
+def _channel_models(results: Results) -> Table:
+    keys = ("mean_error_db", "generated_noise_db", "response_error_db")
+    return Table(
+        "Channel model",
+        ["Model", "Residual, dB", "Generated noise, dB", "Response error, dB", "Lag"],
+        [[name, *(_number(model[key], 1) for key in keys), str(model["lag"])] for name, model in channel_models(results).items()],
+        "On held-out data, relative to the received power. The residual is what the model's mean leaves unexplained; "
+        "a perfect model generates just as much noise.",
+    )
+
+
+def _onebit(results: Results) -> Table:
+    run, rows = results["onebit"], []
+    for point in run["points"]:
+        if (point["snr_db"], point["pilot_symbols"]) == (run["snr_db"], run["pilot_symbols"]):
+            method = point["method"]
+            interval = None if point["low_db"] is None else [point["low_db"], point["high_db"]]
+            remarks = {"told the prior": method in run["told_the_prior"], "limited by the reference": point["near_reference"]}
+            remark = "; ".join(text for text, applies in remarks.items() if applies)
+            rows.append([method, _number(point["nmse_db"], 1, interval), _number(results["seconds"][method], 3), remark])
+    return Table(
+        "One-bit channel estimation",
+        ["Method", "NMSE, dB", "Seconds", "Remark"],
+        rows,
+        f"{run['users']} users, {run['antennas']} antennas, {run['subcarriers']} subcarriers, {run['pilot_symbols']} pilot "
+        f"symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over {run['draws']} soundings. The reference is a "
+        f"full-resolution estimate from separate symbols, with its own error at {run['reference_error_db']:.1f} dB; an NMSE "
+        f"within 6 dB of that is limited by it. Synchronisation: {run['synchronisation']}.",
+    )
+
+
+def _data_set(results: Results) -> Table:
+    counts = [str(results[key]) for key in ("captures", "frames_sent", "frames_found")]
+    return Table("Data set", ["Captures", "Frames sent", "Frames found", "Airtime, s"], [[*counts, _number(results["airtime_s"])]])
+
+
+def summary_tables(results: Results) -> list[Table]:
+    sections = [
+        ("captures" in results, _data_set),
+        ("setups" in results, _setups),
+        (bool(channel_models(results)), _channel_models),
+        ("onebit" in results, _onebit),
+    ]
+    return [build(results) for present, build in sections if present]
+
+
+def curves(results: Results) -> dict[str, list[dict[str, Any]]]:
+    """The rows of each CSV file."""
+    setups, models = results.get("setups", {}), channel_models(results)
+    trained = setups | results.get("channel_models", {})
+    files = {
+        "error_rates": [{"setup": name} | row for name, setup in setups.items() for row in setup.get("curve", [])],
+        "constellations": [
+            {"setup": name, "label": label, "re": re, "im": im}
+            for name, setup in setups.items()
+            for label, (re, im) in enumerate(setup["constellation"])
+        ],
+        "training": [
+            {"setup": name, "figure": figure, "step": step, "value": value}
+            for name, setup in trained.items()
+            for figure, rows in setup.get("history", {}).items()
+            for step, value in rows
+        ],
+        "frequency_response": [
+            {"model": name} | dict(zip(model["response"], values, strict=True))
+            for name, model in models.items()
+            for values in zip(*model["response"].values(), strict=True)
+        ],
+        "nmse": results.get("onebit", {}).get("points", []),
+    }
+    return {name: rows for name, rows in files.items() if rows}
