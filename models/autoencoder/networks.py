@@ -53,14 +53,16 @@ class Autoencoder(nn.Module):
         level = (noise.log() + 0.35 * self.bits).clamp(-4, 6) / 2
         features = torch.cat([mmse, level[..., None]], dim=-1)
         if self.prior_fed:
-            return features
+            # LLRs grow with the SNR. Giving the output that scale spares the network a multiplication.
+            return torch.cat([features, (1 + 1 / noise[..., None]) / 2 ** (0.75 * self.bits - 1)], dim=-1)
         scores: Tensor = gaussian_log_likelihoods(symbols, noise, self.points()) + self.demapper(features)
         return scores.transpose(1, 2)
 
     def extrinsic(self, evidence: Tensor, priors: Tensor) -> Tensor:
         llrs: Tensor
         if self.prior_fed:
-            llrs = 4 * self.demapper(torch.cat([evidence, torch.tanh(priors / 2).transpose(1, 2)], dim=-1)).transpose(1, 2)
+            inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
+            llrs = (self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
         else:
             llrs = combine_priors(evidence, priors)
         return llrs

@@ -44,7 +44,7 @@ class TrainingSettings(Schema):
     """The same for the demapper."""
     batch_blocks: int = Field(16, ge=1, le=4096)
     """Codewords in each gradient step."""
-    warmup_steps: int = Field(3000, ge=0)
+    warmup_steps: int = Field(6000, ge=0)
     """Steps on computed Gaussian noise that a "prior-fed" demapper takes before any measurement."""
     offline_steps: int = Field(600, ge=1)
     """Steps through a channel model, for `sim` and `wgan`."""
