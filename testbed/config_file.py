@@ -25,8 +25,8 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
     """Settings from a TOML file, a mapping or a `Config`, then `overrides`. Keys may be nested or dotted."""
     if isinstance(source, Config) and not overrides:
         return source
-    given = _flatten(_given_by(source))
-    for key, value in _flatten(overrides or {}).items():
+    given = flatten(_given_by(source))
+    for key, value in flatten(overrides or {}).items():
         given = {old: kept for old, kept in given.items() if not old.startswith(f"{key}.")} | {key: value}
     try:
         return Config.model_validate(_nest(given)).remembering(given)
@@ -61,7 +61,7 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
-        given = _flatten(tomllib.loads(path.read_text("utf-8-sig")))
+        given = flatten(tomllib.loads(path.read_text("utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one.") from None
     for key in _PATH_KEYS:
@@ -70,14 +70,14 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
     return given
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted lower-case keys. Lists stay values."""
     flat: dict[str, Any] = {}
     for name, value in table.items():
         key = f"{prefix}{name}".lower()
         if key.count(".") > _MAX_DEPTH:
             raise ConfigError(f"{key[:80]} is nested more than {_MAX_DEPTH} deep, which no setting is.")
-        entries = _flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: _plain(value, key)}
+        entries = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: _plain(value, key)}
         if twice := flat.keys() & entries.keys():
             raise ConfigError(f"{min(twice)} is set twice. Remove one.")
         flat |= entries
@@ -89,7 +89,7 @@ def _plain(value: Any, key: str) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, list | tuple | range):
-        return [_nest(_flatten(item)) if isinstance(item, Mapping) else _plain(item, key) for item in value]
+        return [_nest(flatten(item)) if isinstance(item, Mapping) else _plain(item, key) for item in value]
     return str(value) if isinstance(value, PathLike) else value
 
 
@@ -138,7 +138,7 @@ def explain(error: ValidationError) -> str:
         key = ".".join(str(part) for part in place if part in names)
         if problem["type"] == "extra_forbidden":
             key = ".".join([*(str(part) for part in place[:-1] if part in names), str(place[-1])])
-            key += f".{next(iter(_flatten(value)))}" if isinstance(value, dict) and value else ""
+            key += f".{next(iter(flatten(value)))}" if isinstance(value, dict) and value else ""
             text = f"is not a setting. Did you mean {_nearest_key(key, keys)}?"
         elif problem["type"] == "model_type":
             text = "is a section, so it takes keys, not a value"

@@ -34,6 +34,7 @@ PREAMBLE = np.dtype(
         ("offset", float),  # cycles a sample
         ("snr", float),
         ("match", float),
+        ("certain", bool),
     ]
 )
 
@@ -68,7 +69,7 @@ def find_frames(samples: ArrayLike, sample_rate_hz: float, frame: FrameFormat | 
     found = find_preambles(without_dc(signal), numerology(frame or FrameFormat()))
     return [
         Frame(max(0, int(each["start"])), float(each["offset"] * sample_rate_hz), decibels(each["snr"]))
-        for each in found[found["match"] > _MIN_MATCH]
+        for each in found[found["certain"]]
     ]
 
 
@@ -77,7 +78,7 @@ def without_dc(samples: Array) -> Array:
 
 
 def find_preambles(samples: Array, plan: Numerology) -> Array:
-    """Every likely preamble in [channel, sample], as `PREAMBLE` records. The doubtful have a low match."""
+    """Every likely preamble in [channel, sample], as `PREAMBLE` records."""
     if samples.shape[1] < plan.preamble.size:
         return np.empty(0, PREAMBLE)
     starts, offsets = _repetitions(samples, plan)
@@ -120,6 +121,12 @@ def _lag_product(pieces: Array, lag: int) -> Array:
     return np.asarray(np.vecdot(pieces[..., :-lag], pieces[..., lag:]).sum(axis=0))
 
 
+def _repetition(pieces: Array) -> Array:
+    """How much of each piece repeats with the short period, from 0 to 1."""
+    energy = power(pieces).sum(axis=(0, 2)) * (1 - SHORT_PERIOD / pieces.shape[-1])
+    return np.asarray(np.abs(_lag_product(pieces, SHORT_PERIOD)) / (energy + 1e-30))
+
+
 def _examine(samples: Array, plan: Numerology, starts: Array, offsets: Array) -> Array:
     size, prefix, field = plan.frame.fft_size, plan.frame.prefix, plan.field_length
     # Windows open in the middle of the long field's double prefix, where an error either way is harmless.
@@ -142,15 +149,12 @@ def _examine(samples: Array, plan: Numerology, starts: Array, offsets: Array) ->
     # The first samples are left out: a real transmitter is still settling, and echoes are building up.
     turn = _lag_product(short[..., 2 * prefix :], size) + _lag_product(long[..., prefix // 2 :], size)
     remaining = np.angle(turn) / (2 * np.pi * size)
-    repeats = np.abs(_lag_product(short, SHORT_PERIOD)) > (
-        0.7 * _repetition_threshold(len(samples), plan) * power(short).sum(axis=(0, 2))
-    )
-
     spectra = long_spectra(long[..., prefix : prefix + 2 * size] * phasor(-remaining[:, None] * np.arange(2 * size)))
     taps = fft.ifft(spectra * long_conjugate, norm="ortho")
-    # The lesser of the two symbols, since an 802.11n packet holds a second short field and one long symbol.
-    shares = power(taps).sum(axis=0).min(axis=1) / (power(spectra).sum(axis=(0, 3)).max(axis=1)[:, None] + 1e-30)
     profile = (taps[:, :, 0] * taps[:, :, 1].conj()).real.sum(axis=0)
+    # Both symbols must hold a tap, and agree on it: 802.11n packets have a second short field, then other long symbols.
+    agreed = np.minimum(power(taps).sum(axis=0).min(axis=1), profile)
+    shares = agreed / (power(spectra).sum(axis=(0, 3)).max(axis=1)[:, None] + 1e-30)
     used = spectra[..., plan.used]
     noise = power(used[:, :, 0] - used[:, :, 1]).mean(axis=(0, 2)) / 2
 
@@ -159,5 +163,11 @@ def _examine(samples: Array, plan: Numerology, starts: Array, offsets: Array) ->
     found["centre"] = starts + np.angle(profile @ phasor(np.arange(size) / size)) * size / (2 * np.pi)
     found["offset"] = offsets + remaining
     found["snr"] = power(used).mean(axis=(0, 2, 3)) / (noise + 1e-20) - 1
-    found["match"] = np.sort(shares)[:, -_STRONGEST_TAPS:].sum(axis=1)
-    return np.asarray(found[repeats])
+    found["match"] = np.sort(shares)[:, -_STRONGEST_TAPS:].sum(axis=1).clip(0)
+    # A preamble is equally clean and equally strong throughout. Its first fifth may overlap an earlier packet.
+    parts = np.array_split(short[..., field // 5 :], 3, axis=-1)
+    all_echoes = shares[:, np.arange(-prefix, prefix)].sum(axis=1)
+    equally_clean = all_echoes > 0.6 * np.max([_repetition(part) for part in parts], axis=0) - 0.1
+    equally_strong = np.min([power(part).mean(axis=(0, 2)) for part in parts], axis=0) > 0.3 * power(long).mean(axis=(0, 2))
+    found["certain"] = equally_clean & equally_strong & (found["match"] > _MIN_MATCH)
+    return np.asarray(found[_repetition(short) > 0.7 * _repetition_threshold(len(samples), plan)])

@@ -117,8 +117,13 @@ def receive_sounding(samples: Array, request: Sounding) -> Sounded:
         spectra = spectra_now()
         products, strengths = _products(spectra, channel, pilots)
         phases[order] = _track(products.sum(axis=1)[order], strengths[order], noise_power)
-        steady = spectra * phasor(-phases / (2 * np.pi))[:, None]
-        channel = reference_from(steady)
+        unturn = phasor(-phases / (2 * np.pi))[:, None]
+        channel = reference_from(spectra * unturn)
+
+    # A fractional delay is left in the channel, so that on a steady link the signs need no interpolation.
+    times = times - np.angle(phasor(times).sum()) / (2 * np.pi)
+    steady = spectra_now() * unturn
+    channel = reference_from(steady)
 
     # Two halves, interleaved in time, differ by twice the error of their mean.
     odd = np.cumsum(~is_pilot[:: request.users]).repeat(request.users) % 2 == 1

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, noise, quadrature_bmi
+
+import testbed
+from testbed.models.autoencoder.networks import Autoencoder
+from testbed.models.autoencoder.objective import Objective
+from testbed.models.autoencoder.offline import ThroughChannel, WarmUp
+from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.torch_tools import seeded
+from testbed.radio.waveform.payload import block_layout
+
+QAM_BMI = 2.278
+
+
+def plan_for(settings):
+    config = testbed.load_config(settings)
+    with seeded(0):
+        model = Autoencoder(config.autoencoder)
+    layout = block_layout(config.code, model.bits)
+    return TrainingPlan(model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, seed=0)
+
+
+def train(trainer):
+    for step in range(trainer.steps):
+        trainer.update(step, None)
+
+
+def losses_on_awgn(plan, iterations, snr_db, blocks, rng):
+    labels, level = torch.from_numpy(plan.layout.draw(blocks, 5)[1].astype(int)), 10 ** (-snr_db / 10)
+    symbols = plan.model.points()[labels] + level**0.5 * torch.from_numpy(noise(rng, *labels.shape))
+    return Objective(plan.model, plan.layout, iterations)(symbols, torch.full(labels.shape, level), labels)
+
+
+def test_reinforcement_finds_points_better_than_qam_through_the_whole_chain():
+    results = testbed.run("train", {"sim.preset": "awgn", "autoencoder.hidden_units": 16, "training.setup": "rl"})
+    assert results["tx_updates"] == 100
+    assert quadrature_bmi(results["constellation"], 6.4) > 2.315
+    assert results["bmi"] == pytest.approx(quadrature_bmi(results["constellation"], 6.4), abs=0.03)
+
+
+def test_gradients_through_ofdm_find_points_better_than_qam():
+    plan = plan_for({"autoencoder.hidden_units": 16, "training.offline_steps": 300})
+    train(ThroughChannel(plan, lambda sent: 0.3j * sent))
+    assert quadrature_bmi(plan.model.constellation(), 6.4) > 2.31
+
+
+def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
+    plan = plan_for({"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500})
+    train(WarmUp(plan))
+    assert losses_on_awgn(plan, 0, 6.4, 300, rng).bmi == pytest.approx(QAM_BMI, abs=0.025)
+    # Between the levels 1 and 3, the outer one speaks for a larger sign LLR than the inner one.
+    evidence = plan.model.observe(torch.full((2, 1), 0.6 + 0j), torch.full((2, 1), 0.23))
+    llrs = plan.model.extrinsic(evidence, torch.tensor([[0, 9.0, 0, 0], [0, -9.0, 0, 0]])[..., None])
+    # By Bayes' rule they are -9.9 and -3.3.
+    assert llrs[0, 0] < llrs[1, 0] - 1
+
+
+@pytest.mark.parametrize("demapper", ["likelihood", "prior-fed"])
+def test_words_that_decode_still_give_a_gradient_through_the_decoder(demapper, rng):
+    plan = plan_for({"autoencoder.demapper": demapper})
+    losses_on_awgn(plan, 40, 9.0, 2, rng).by_symbol.mean().backward()
+    for gradient in (plan.model.table.grad, plan.model.demapper[-1].weight.grad):
+        assert gradient.isfinite().all()
+        assert gradient.abs().max() > 1e-4
+
+
+@pytest.mark.parametrize("bits", range(2, 9))
+@pytest.mark.parametrize(("setup", "demapper", "iterations"), [("rl", "likelihood", 0), ("sim", "prior-fed", 2)])
+def test_every_size_trains_and_keeps_mean_0_and_power_1(bits, setup, demapper, iterations):
+    settings = {"autoencoder.bits_per_symbol": bits, "autoencoder.demapper": demapper, "training.decoder_iterations": iterations}
+    points = np.array(testbed.run("train", TINY | settings | {"training.setup": setup})["constellation"]) @ [1, 1j]
+    assert (points.size, abs(points.mean()), np.mean(abs(points) ** 2)) == pytest.approx((2**bits, 0, 1), abs=1e-5)
+    assert not np.allclose(points, testbed.qam(bits), atol=1e-3)
+
+
+def test_diverged_weights_are_never_sent():
+    model = plan_for({}).model
+    model.demapper[0].weight.data[0, 0] = np.nan
+    with pytest.raises(testbed.TrainingError, match="diverged"):
+        model.constellation()

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+from helpers import noise, quadrature_bmi
+from scipy.special import logsumexp
+
+import testbed
+from testbed.models.decoding.belief_propagation import BeliefPropagation
+from testbed.models.decoding.counting import decode_words
+from testbed.models.decoding.demapping import WithExactPriors, combine_priors, exact_demapper
+from testbed.models.decoding.idd import bitwise_information, decode_blocks
+from testbed.radio.waveform.constellation import label_bits
+from testbed.radio.waveform.payload import block_layout
+
+
+def bpsk(code, ebn0_db, count, rng):
+    bits, variance = rng.integers(0, 2, (count, code.k)), code.n / code.k / 2 / 10 ** (ebn0_db / 10)
+    received = 1 - 2.0 * code.encode(bits) + variance**0.5 * rng.standard_normal((count, code.n), np.float32)
+    return bits, (2 * received / variance).astype(np.float32)
+
+
+def qam_blocks(bits, snr_db, count, rng):
+    layout, points, level = block_layout(testbed.CodeFormat(), bits), testbed.qam(bits), 10 ** (-snr_db / 10)
+    information, labels = layout.draw(count, seed=1)
+    symbols = points[labels] + level**0.5 * noise(rng, *labels.shape)
+    return layout, information, labels, (WithExactPriors(exact_demapper(points), 2**bits), symbols, np.full(labels.shape, level, "f4"))
+
+
+# The references are AFF3CT's and Sionna's, for 40 flooding sum-product iterations.
+@pytest.mark.parametrize(("ebn0_db", "count", "reference"), [(1.0, 2000, 0.30), (1.5, 4000, 0.021), (2.0, 30000, 0.00042)])
+def test_block_error_rates_are_no_worse_than_the_reference(ebn0_db, count, reference, rng):
+    code = testbed.LdpcCode(1296, "1/2")
+    bits, llrs = bpsk(code, ebn0_db, count, rng)
+    assert (code.decode(llrs) != bits).any(axis=1).mean() <= reference
+
+
+@pytest.mark.parametrize(("snr_db", "count", "reference"), [(6.5, 1500, 0.13), (7.0, 5000, 0.009)])
+def test_16_qam_without_idd_is_no_worse_than_the_reference(snr_db, count, reference, rng):
+    layout, information, _, received = qam_blocks(4, snr_db, count, rng)
+    assert reference / 4 < (decode_blocks(*received, layout, 40, feedback=False) != information).any(axis=1).mean() <= reference
+
+
+def test_idd_beats_one_demapping_and_the_reference(rng):
+    layout, information, _, received = qam_blocks(4, 6.82, 4000, rng)
+    once, iterated = ((decode_blocks(*received, layout, 40, idd) != information).any(axis=1).mean() for idd in (False, True))
+    assert iterated < 0.8 * once
+    assert iterated < 0.01
+
+
+def test_the_differentiable_decoder_meets_the_reference_and_the_counting_one(rng):
+    code = testbed.LdpcCode(1296, "1/2")
+    bits, llrs = bpsk(code, 1.0, 500, rng)
+    decoder, channel, extrinsic, messages = BeliefPropagation(code), torch.from_numpy(llrs), 0, None
+    for _ in range(40):
+        extrinsic, messages = decoder(channel + extrinsic, messages)
+    failed = ((channel + extrinsic < 0)[:, : code.k].numpy() != bits).any(axis=1)
+    assert failed.mean() == pytest.approx(0.30, abs=0.06)
+    assert (code.decode(llrs) != bits).any(axis=1)[~failed].mean() < 0.02
+
+
+def test_the_decoders_gradient_is_right(rng):
+    code = testbed.LdpcCode(648, "1/2")
+    decoder, llrs = BeliefPropagation(code), torch.from_numpy(bpsk(code, 1.0, 1, rng)[1]).double().requires_grad_()
+
+    def two_iterations(channel):
+        extrinsic, messages = decoder(channel)
+        return decoder(channel + extrinsic, messages)[0]
+
+    assert torch.autograd.gradcheck(two_iterations, llrs, fast_mode=True)
+
+
+@pytest.mark.parametrize("n", [648, 1296, 1944])
+@pytest.mark.parametrize(("rate", "ebn0_db"), [("1/2", 3.0), ("2/3", 3.6), ("3/4", 4.2), ("5/6", 5.0)])
+@pytest.mark.parametrize("early_stop", [True, False])
+def test_all_twelve_codes_correct_errors(n, rate, ebn0_db, early_stop, rng):
+    code = testbed.LdpcCode(n, rate)
+    bits, llrs = bpsk(code, ebn0_db, 21, rng)
+    assert ((llrs[:, : code.k] < 0) != bits).any()
+    assert np.array_equal(code.decode(llrs.reshape(3, 7, n), early_stop=early_stop), bits.reshape(3, 7, -1))
+
+
+def test_a_words_result_does_not_depend_on_its_neighbours(rng):
+    code = testbed.LdpcCode()
+    _, llrs = bpsk(code, 1.0, 40, rng)
+    assert np.array_equal(code.decode(llrs), [code.decode(word) for word in llrs])
+
+
+def test_erasures_certainty_and_nonsense(rng):
+    code, bits = testbed.LdpcCode(), rng.integers(0, 2, 648)
+    llrs = np.where(code.encode(bits), -np.inf, np.inf)
+    llrs[rng.permutation(1296)[:400]] = 0
+    assert np.array_equal(code.decode(llrs), bits)
+    assert not decode_words(code, np.zeros((1, 1296)), 5)[1].any()
+    assert code.decode(np.zeros((0, 1296))).shape == (0, 648)
+    with pytest.raises(testbed.DataError, match="NaN"):
+        code.decode(np.full(1296, np.nan))
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, torch.from_numpy])
+def test_priors_combine_by_bayes_rule(as_array, rng):
+    scores, priors, bits = 3 * rng.standard_normal((1, 8, 5), "f4"), 4 * rng.standard_normal((1, 3, 5), "f4"), label_bits(3)
+    llrs = np.asarray(combine_priors(as_array(scores), as_array(priors)))
+    for bit in range(3):
+        others = scores[0] - np.delete(bits, bit, axis=1) @ np.delete(priors[0], bit, axis=0)
+        expected = logsumexp(others[bits[:, bit] == 0], axis=0) - logsumexp(others[bits[:, bit] == 1], axis=0)
+        assert llrs[0, bit] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("bits", range(2, 9))
+def test_every_size_decodes_and_has_its_theoretical_bmi(bits, rng):
+    snr_db = 2.5 * bits
+    layout, information, labels, received = qam_blocks(bits, snr_db, 200, rng)
+    assert np.array_equal(decode_blocks(*received, layout, 40), information)
+    assert bitwise_information(*received, labels, bits) == pytest.approx(quadrature_bmi(testbed.qam(bits), snr_db), abs=0.03)

@@ -1,0 +1,70 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import testbed
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-m", "testbed"]
+
+# Enough to pass through every stage, and no more.
+TINY = {
+    "autoencoder.hidden_units": 16,
+    "training.tx_updates": 3,
+    "training.frames_per_update": 4,
+    "training.offline_steps": 4,
+    "training.tuning_captures": 1,
+    "training.warmup_steps": 4,
+    "channel_model.captures": 1,
+    "channel_model.steps": 4,
+    "compare.blocks": 64,
+    "onebit.draws": 2,
+    "onebit.snr_db": [0.0],
+    "onebit.pilot_counts": [],
+    "onebit.networks.stage_one_steps": 2,
+    "onebit.networks.stage_two_steps": 2,
+}
+
+
+def db(ratio):
+    return 10 * np.log10(ratio)
+
+
+def power(values):
+    return np.mean(np.abs(values) ** 2)
+
+
+def noise(rng, *shape):
+    return ((rng.normal(size=shape) + 1j * rng.normal(size=shape)) / np.sqrt(2)).astype(np.complex64)
+
+
+def frames(bits=4, **options):
+    return testbed.CodedFrames(constellation=testbed.qam(bits), **options)
+
+
+def measure(request, preset="awgn", settings=None, **sim):
+    with testbed.open_station({"sim": {"preset": preset} | sim} | (settings or {})) as station:
+        return station.measure(request)
+
+
+def as_options(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def quadrature_bmi(points, snr_db):
+    """The BMI of a constellation on AWGN, by Gauss-Hermite quadrature."""
+    points, level = np.asarray(points), 10 ** (-snr_db / 10)
+    points = points @ [1, 1j] if points.ndim == 2 else points
+    bits = int(np.log2(points.size))
+    nodes, weights = np.polynomial.hermite.hermgauss(16)
+    offsets, weights = ((nodes[:, None] + 1j * nodes) * level**0.5).ravel(), np.outer(weights, weights).ravel() / np.pi
+    likelihood = np.exp(-(np.abs(points[:, None, None] + offsets[:, None] - points) ** 2) / level)
+    labels = (np.arange(points.size)[:, None] >> np.arange(bits)) & 1
+    same = [(likelihood * (bit[:, None, None] == bit)).sum(axis=-1) for bit in labels.T]
+    return bits + sum((np.log2(part / likelihood.sum(axis=-1)) @ weights).mean() for part in same)

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from testbed.experiments.statistics import crossing, rate_interval
+
+
+def test_without_errors_the_interval_is_clopper_pearsons():
+    expected = stats.binomtest(0, 2000).proportion_ci()
+    assert rate_interval(np.zeros((10, 50)), 4, 2000) == pytest.approx([expected.low, expected.high])
+
+
+@pytest.mark.parametrize("burst", [1, 4])
+def test_intervals_cover_the_true_rate_also_when_errors_come_in_bursts(burst, rng):
+    intervals = np.array([rate_interval(burst * rng.binomial(4 // burst, 0.03, (10, 50)), 4, 2000) for _ in range(400)])
+    assert 0.93 < np.mean((intervals[:, 0] < 0.03) & (intervals[:, 1] > 0.03)) < 0.998
+
+
+def test_a_crossing_is_interpolated_and_never_extrapolated():
+    snr_db, blocks = np.array([6.0, 7.0]), np.array([10000, 10000])
+    assert crossing(snr_db, np.array([1000, 10]), blocks) == pytest.approx(6.5)
+    assert np.isnan(crossing(snr_db, np.array([1000, 101]), blocks))
+    assert np.isnan(crossing(snr_db, np.array([99, 10]), blocks))
+    assert np.isnan(crossing(snr_db, np.array([20, 0]), np.array([20, 20])))
