@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint setup
+.PHONY: docs demo test lint setup
 
 demo: setup
 	$(BIN)/testbed demo
@@ -19,7 +19,11 @@ lint: setup
 setup: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable . --group dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[pluto]' --group dev
 	touch $@
+
+# Rewrites the two files that are made from the settings' own descriptions.
+docs: setup
+	$(BIN)/python -m testbed.config_docs

@@ -24,7 +24,9 @@ class NamedArrays:
 
     def require(self, name: str) -> Array:
         if len(matches := self._matches(name)) != 1:
-            raise DataError(f"{self.path} needs one numeric array `{name}`. It holds: {', '.join(self.arrays) or 'none'}.")
+            raise DataError(
+                f"{self.path} needs one numeric array `{name}`. It holds: {', '.join(self.arrays) or 'none'}."
+            )
         array = self.arrays[matches[0]]
         if not np.isfinite(array).all():
             raise DataError(f"`{name}` in {self.path} holds NaN or infinity. Remove or repair those values.")
@@ -43,7 +45,7 @@ def read_arrays(path: str | PathLike[str]) -> NamedArrays:
 
             content = loadmat(path, squeeze_me=True, appendmat=False)
             return NamedArrays(path, {name: np.asarray(value) for name, value in content.items()})
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return NamedArrays(path, {name: np.asarray(archive[name]) for name in archive})
     # SciPy's MATLAB reader reports damage with many exception types, some of them private.
     except Exception as error:

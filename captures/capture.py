@@ -16,9 +16,14 @@ class Readback(Schema):
 
     sample_rate_hz: float = Field(gt=0)
     center_frequency_hz: float = Field(gt=0)
+    """Where the receiver was tuned, `retune_hz` included."""
+    retune_hz: float = 0.0
+    """Add this to an offset seen in the samples to get the one between the radios as configured."""
     converter_bits: int = Field(ge=2, le=16)
     transmitters: list[dict[str, Any]]
     receiver: dict[str, Any]
+    discarded: dict[str, int] = Field(default_factory=dict)
+    """Tries at this capture that were thrown away, by cause."""
     time_utc: str | None = None
     """None on the simulator, whose captures depend on nothing but settings, seed and request."""
 

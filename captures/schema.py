@@ -5,7 +5,14 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    SerializationInfo,
+)
 
 Array: TypeAlias = NDArray[Any]
 
@@ -47,7 +54,10 @@ def _unpack_array(value: Any) -> Array:
 
 def _pack_array(array: Array, info: SerializationInfo) -> Any:
     data = array.astype("<c8").tobytes()
-    return {"shape": list(array.shape), "cf32_le": base64.b64encode(data).decode() if info.mode_is_json() else data}
+    return {
+        "shape": list(array.shape),
+        "cf32_le": base64.b64encode(data).decode() if info.mode_is_json() else data,
+    }
 
 
 ComplexArray = Annotated[Array, PlainValidator(_unpack_array), PlainSerializer(_pack_array)]

@@ -56,7 +56,9 @@ class DecayingAdam:
 
 def require_finite(tensors: Iterable[Tensor], what: str) -> None:
     if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
-        raise TrainingError(f"Training diverged: {what} is no longer finite, and was not used. Lower the learning rate.")
+        raise TrainingError(
+            f"Training diverged: {what} is no longer finite, and was not used. Lower the learning rate."
+        )
 
 
 def random_crops(sent: Tensor, received: Tensor, count: int, length: int) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,19 @@
-"""The two protocols that every radio implements, simulated or real."""
+"""The two protocols that every radio implements, simulated or real, and what all drivers share."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from testbed.captures.errors import ConfigError, RadioError
 from testbed.captures.schema import Array
+
+
+class StreamFault(RadioError):
+    """Samples were lost or late. The device still works, so the measurement can be tried again."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(f"The radio reported: {kind}.")
+        self.kind = kind
 
 
 @dataclass(frozen=True)
@@ -15,25 +25,82 @@ class Take:
     frame_length: int = 2800
 
 
+@dataclass(frozen=True)
+class Recorded:
+    integers: Array
+    """[channel, sample, (I, Q)]"""
+    settings: dict[str, Any]
+    """As read back."""
+    overflow_flagged: bool = False
+    """The device dropped samples, but perhaps only after these."""
+
+
 class Transmitter(Protocol):
-    channels: int
-    sample_rate_hz: float
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def sample_rate_hz(self) -> float: ...
 
     def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
         """Repeat [channel, sample] until stopped. Returns the settings as read back."""
 
+    def confirm(self) -> None:
+        """Raise `StreamFault` if the transmission has had a break."""
+
     def stop(self) -> None:
         """Fall silent. Safe to call at any time."""
 
-    def close(self) -> None: ...
-
 
 class Receiver(Protocol):
-    channels: int
-    sample_rate_hz: float
-    converter_bits: int
+    @property
+    def channels(self) -> int: ...
 
-    def record(self, count: int, take: Take) -> tuple[Array, dict[str, Any]]:
-        """Fresh, contiguous integers [channel, sample, (I, Q)], and the settings as read back."""
+    @property
+    def sample_rate_hz(self) -> float: ...
 
-    def close(self) -> None: ...
+    @property
+    def converter_bits(self) -> int: ...
+
+    def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]: ...
+
+    def set_gain(self, gain_db: float) -> None:
+        """Replace the configured gain of all channels."""
+
+    def record(self, count: int, take: Take) -> Recorded:
+        """Fresh, contiguous samples, or `StreamFault`."""
+
+
+def require_within(value: float, low: float, high: float, setting: str, device: str) -> None:
+    if not low <= value <= high:
+        raise ConfigError(
+            f"{setting} = {value:g} is outside the range of {device}, {low:g} to {high:g}. Choose a value within it."
+        )
+
+
+def require_taken(asked: float, read: float, tolerance: float, setting: str, device: str) -> None:
+    if abs(read - asked) > tolerance:
+        raise RadioError(
+            f"{device} was set to {setting} = {asked:g}, but reports {read:g}. Choose a value that it can take."
+        )
+
+
+def transmit_gain(configured_db: float, backoff_db: float, low: float, high: float, step: float, device: str) -> float:
+    """The gain to set, rounded down to the device's step, since the device itself may round up."""
+    require_within(configured_db, low, high, "radio.tx.gain_db", device)
+    require_within(
+        configured_db - backoff_db,
+        low,
+        high,
+        f"radio.tx.gain_db less a back-off of {backoff_db:.3g} dB",
+        device,
+    )
+    wanted = configured_db - backoff_db
+    return low + math.floor((wanted - low) / step + 1e-9) * step if step else wanted
+
+
+def require_not_above(asked_db: float, read_db: float, device: str) -> None:
+    if not asked_db - 1 <= read_db <= asked_db + 1e-6:
+        raise RadioError(
+            f"{device} was set to a transmit gain of {asked_db:g} dB, but reports {read_db:g} dB, so it was silenced."
+        )

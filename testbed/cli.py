@@ -23,7 +23,8 @@ ConfigFile = Annotated[
     Path | None, typer.Option("--config", "-c", help="Settings file. Default: config.toml, if there is one.")
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as sim.snr_db=10. Repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as sim.snr_db=10. Repeatable."),
 ]
 Out = Annotated[Path | None, typer.Option(help="Run folder. Default: a new one under runs/.")]
 Captures = Annotated[Path | None, typer.Option(help="Use the captures in this folder, and open no radio.")]
@@ -65,6 +66,24 @@ def init(config: ConfigFile = None, overrides: Overrides = None) -> None:
         raise ConfigError(f"{path} exists already. Move it away, or name another file with -c.")
     write_whole(path, example_config(load_config(None, dict(map(parse_override, overrides or [])))))
     typer.echo(f"Wrote {path}")
+
+
+@app.command()
+def check(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
+    """Measure the link and say what is wrong with it. Exits with 1 on a bad link."""
+    if not _run("check", _load(config, overrides), out=out)["ok"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def off(config: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Silence the radios, for example after the program was killed."""
+    from testbed.radio.rig import silence_all
+
+    names = silence_all(_load(config, overrides).radio)
+    typer.echo(
+        "\n".join(f"Silenced {name}." for name in names) or "The settings name no real radio, so nothing was silenced."
+    )
 
 
 @app.command()
@@ -111,7 +130,9 @@ def fit(
 
 @app.command()
 def onebit(
-    recording: Annotated[Path | None, typer.Argument(help="An .npz or .mat file with measured channels H, or raw samples rx.")] = None,
+    recording: Annotated[
+        Path | None, typer.Argument(help="An .npz or .mat file with measured channels H, or raw samples rx.")
+    ] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     out: Out = None,
@@ -122,7 +143,11 @@ def onebit(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(help="A finished run.")], config: ConfigFile = None, overrides: Overrides = None) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(help="A finished run.")],
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
     """Redraw a run's report from its results.json."""
     from testbed.report.page import write_report
     from testbed.report.terminal import print_summary

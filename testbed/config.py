@@ -69,7 +69,8 @@ class OneBitSettings(Schema):
 
 class OutputSettings(Schema):
     keep_captures: Annotated[Literal["training", "all"], AnyCase] = "training"
-    """With "training", a run keeps all that was learned or estimated from, and one capture for each point of an error curve."""
+    """With "training", a run keeps all that was learned or estimated from, and one capture for each point of
+    an error curve."""
 
 
 class Config(Schema):

@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import tomli_w
@@ -57,7 +58,9 @@ def example_config(config: Config) -> str:
         for key, field, value in settings:
             active = key in config.given or key in _ALWAYS_SHOWN
             lines += textwrap.wrap(_describe(field), 110, initial_indent="## ", subsequent_indent="## ")
-            lines.append(f"{'' if active else '# '}{key.rpartition('.')[2]} = {'' if value is None else _toml(value)}".rstrip())
+            lines.append(
+                f"{'' if active else '# '}{key.rpartition('.')[2]} = {'' if value is None else _toml(value)}".rstrip()
+            )
     return "\n".join(lines) + "\n"
 
 
@@ -69,3 +72,14 @@ def settings_tables() -> str:
             lines.append(f"| `{key}` | {'' if value is None else f'`{_toml(value)}`'} | {_describe(field)} |")
         lines.append("")
     return "\n".join(lines)
+
+
+def settings_page(page: str) -> str:
+    """The page with its hand-written opening kept and its tables made anew."""
+    return page[: page.index("## Top level")] + settings_tables()
+
+
+if __name__ == "__main__":
+    Path("config.toml").write_text(example_config(load_config()), "utf-8")
+    path = Path("docs/settings.md")
+    path.write_text(settings_page(path.read_text("utf-8")), "utf-8")

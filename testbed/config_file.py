@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -63,7 +63,9 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
             raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
         given = flatten(tomllib.loads(path.read_text("utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one.") from None
+        raise ConfigError(
+            f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one."
+        ) from None
     for key in _PATH_KEYS:
         if isinstance(given.get(key), str):
             given[key] = str((path.parent / Path(given[key]).expanduser()).absolute())
@@ -108,12 +110,16 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
 def all_settings(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every dotted key, with its type, default and description."""
     for name, field in model.model_fields.items():
-        kinds = [field.annotation, *get_args(field.annotation)]
-        section = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-        if section:
+        if section := _section_in(field.annotation):
             yield from all_settings(section, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", field

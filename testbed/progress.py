@@ -20,7 +20,12 @@ def say(message: str) -> None:
 
 def track(items: Sequence[Item], description: str) -> Iterator[Item]:
     if console.is_terminal:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+        )
         with Progress(*columns, console=console, transient=True) as progress:
             yield from progress.track(items, description=description)
         return

@@ -64,5 +64,7 @@ def read_results(folder: Path) -> dict[str, Any]:
         if results["format_version"] > FORMAT_VERSION:
             raise ValueError("it comes from a newer release; upgrade ota-testbed")
     except (OSError, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"Cannot read a finished run in {folder}: {error}. Give a folder that holds results.json.") from error
+        raise DataError(
+            f"Cannot read a finished run in {folder}: {error}. Give a folder that holds results.json."
+        ) from error
     return results

@@ -23,7 +23,9 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 def save_model(path: Path, model: Autoencoder | ChannelModel, summary: dict[str, Any]) -> None:
-    settings = model.settings.model_dump(mode="json") | ({"kind": model.kind} if isinstance(model, ChannelModel) else {})
+    settings = model.settings.model_dump(mode="json") | (
+        {"kind": model.kind} if isinstance(model, ChannelModel) else {}
+    )
     description = {"format_version": FORMAT_VERSION, "settings": settings, "summary": summary}
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()}
     write_whole(path, save(tensors, {"testbed": json.dumps(description)}))
@@ -42,7 +44,9 @@ def _load(path: str | PathLike[str], build: Callable[[Any], Model]) -> tuple[Mod
         model.load_state_dict(tensors)
         return model, description["summary"]
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-        raise DataError(f"Cannot use the weights {path}: {error}. Give a file from a run's `weights` folder.") from error
+        raise DataError(
+            f"Cannot use the weights {path}: {error}. Give a file from a run's `weights` folder."
+        ) from error
 
 
 def load_autoencoder(path: Path) -> tuple[Autoencoder, dict[str, Any]]:
@@ -52,4 +56,6 @@ def load_autoencoder(path: Path) -> tuple[Autoencoder, dict[str, Any]]:
 
 def load_channel_model(path: str | PathLike[str]) -> ChannelModel:
     """A channel model that `fit` or `train` stored."""
-    return _load(path, lambda settings: ChannelModel(settings["kind"], ChannelModelSettings.model_validate(settings)))[0]
+    return _load(path, lambda settings: ChannelModel(settings["kind"], ChannelModelSettings.model_validate(settings)))[
+        0
+    ]

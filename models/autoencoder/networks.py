@@ -1,6 +1,7 @@
 """The transmitter, a table of points, and the two learned receivers."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,7 +9,12 @@ from torch import Tensor, nn
 
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.settings import AutoencoderSettings
-from testbed.models.decoding.demapping import BitDemapper, WithExactPriors, combine_priors, gaussian_log_likelihoods
+from testbed.models.decoding.demapping import (
+    BitDemapper,
+    WithExactPriors,
+    combine_priors,
+    gaussian_log_likelihoods,
+)
 from testbed.models.torch_tools import require_finite
 from testbed.radio.waveform.constellation import qam
 
@@ -28,7 +34,9 @@ class Autoencoder(nn.Module):
         inputs, outputs = (3 + self.bits, self.bits) if self.prior_fed else (3, 2**self.bits)
         width = settings.hidden_units
         last = nn.Linear(width, outputs)
-        self.demapper = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), last)
+        self.demapper = nn.Sequential(
+            nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), last
+        )
         if not self.prior_fed:
             nn.init.zeros_(last.weight)
             nn.init.zeros_(last.bias)
@@ -59,13 +67,10 @@ class Autoencoder(nn.Module):
         return scores.transpose(1, 2)
 
     def extrinsic(self, evidence: Tensor, priors: Tensor) -> Tensor:
-        llrs: Tensor
-        if self.prior_fed:
-            inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
-            llrs = (self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
-        else:
-            llrs = combine_priors(evidence, priors)
-        return llrs
+        if not self.prior_fed:
+            return cast(Tensor, combine_priors(evidence, priors))
+        inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
+        return cast(Tensor, self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
 
     def for_counting(self) -> BitDemapper:
         """The receiver on NumPy arrays."""

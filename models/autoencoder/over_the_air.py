@@ -35,9 +35,15 @@ class ReceiverTuning:
         """One pass over the blocks. Returns each symbol's loss, from before the step that learned from it."""
         # To the receiver, exploration is just more noise around smaller points.
         kept = 1 - exploration_std**2
-        arrays = (data.symbols / math.sqrt(kept), (data.noise + exploration_std**2) / kept, data.labels.astype(int))
+        arrays = (
+            data.symbols / math.sqrt(kept),
+            (data.noise + exploration_std**2) / kept,
+            data.labels.astype(int),
+        )
         size = self._plan.training.batch_blocks
-        batches = list(zip(*(torch.from_numpy(array).to(self._model.device).split(size) for array in arrays), strict=True))
+        batches = list(
+            zip(*(torch.from_numpy(array).to(self._model.device).split(size) for array in arrays), strict=True)
+        )
         by_symbol, information = [], []
         with seeded(self._plan.seed, self.name, step):
             for index, batch in enumerate(batches):

@@ -106,7 +106,9 @@ class ChannelModel(nn.Module):
         """Learn lag, DC and scales from the pairs, and return the pairs without them."""
         sent, received = as_frames(pairs.sent, "sent"), as_frames(pairs.received, "received")
         if sent.shape != received.shape:
-            raise DataError(f"sent {sent.shape} and received {received.shape} must have the same shape, [frame, sample].")
+            raise DataError(
+                f"sent {sent.shape} and received {received.shape} must have the same shape, [frame, sample]."
+            )
         dc = received.mean()
         received = received - dc
         scales = np.sqrt([mean_power(sent), mean_power(received)], dtype=np.float32)
@@ -176,7 +178,13 @@ def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:
 
 
 def fit_channel_model(
-    sent: ArrayLike, received: ArrayLike, kind: str = "wgan", *, seed: int = 0, device: str = "auto", steps: int | None = None
+    sent: ArrayLike,
+    received: ArrayLike,
+    kind: str = "wgan",
+    *,
+    seed: int = 0,
+    device: str = "auto",
+    steps: int | None = None,
 ) -> ChannelModel:
     """Fit a model of p(received | sent) to two [frame, sample] arrays."""
     settings = ChannelModelSettings() if steps is None else ChannelModelSettings(steps=steps)

@@ -28,7 +28,11 @@ def split_pairs(pairs: SamplePairs, held_out: float) -> tuple[SamplePairs, Sampl
 
 def frequency_response(sent: Array, received: Array) -> tuple[Array, Array]:
     """Frequencies in cycles a sample, and the mean response there, by Welch's method."""
-    options: dict[str, Any] = {"nperseg": min(_BINS, sent.shape[1]), "return_onesided": False, "detrend": False}
+    options: dict[str, Any] = {
+        "nperseg": min(_BINS, sent.shape[1]),
+        "return_onesided": False,
+        "detrend": False,
+    }
     frequencies, cross = signal.csd(sent, received - received.mean(), **options)
     frequencies, cross = fft.fftshift(frequencies), fft.fftshift(cross.mean(axis=0))
     spectrum = fft.fftshift(signal.welch(sent, **options)[1].mean(axis=0))

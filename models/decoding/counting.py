@@ -8,7 +8,18 @@ from numpy.typing import ArrayLike
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
-from testbed.models.decoding.lanes import LANES, add, flip, load, maximum, minimum, multiply, splat, store, subtract
+from testbed.models.decoding.lanes import (
+    LANES,
+    add,
+    flip,
+    load,
+    maximum,
+    minimum,
+    multiply,
+    splat,
+    store,
+    subtract,
+)
 from testbed.radio.waveform.compiled import compiled
 from testbed.radio.waveform.ldpc import ParityChecks
 
@@ -50,7 +61,11 @@ class LdpcCode(ParityChecks):
 
 
 def decode_words(
-    code: ParityChecks, llrs: Array, iterations: int, early_stop: bool = True, feedback: Feedback | None = None
+    code: ParityChecks,
+    llrs: Array,
+    iterations: int,
+    early_stop: bool = True,
+    feedback: Feedback | None = None,
 ) -> tuple[Array, Array]:
     """Hard decisions [word, n] from LLRs [word, n], and which words pass their parity checks.
 

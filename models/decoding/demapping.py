@@ -81,7 +81,9 @@ def single_level_demapper(points: Array) -> Demapper:
         shrink = 1 / (1 + noise)
         gain = shrink.mean(axis=-1, keepdims=True)
         level = (shrink * noise).mean(axis=-1, keepdims=True) / gain * mean_power(points)
-        return np.asarray(gaussian_log_likelihoods(symbols * shrink / gain, np.broadcast_to(level, noise.shape), points))
+        return np.asarray(
+            gaussian_log_likelihoods(symbols * shrink / gain, np.broadcast_to(level, noise.shape), points)
+        )
 
     return demap
 

@@ -23,7 +23,12 @@ def _first_pass(demapper: BitDemapper, symbols: Array, noise: Array, bits: int) 
 
 
 def decode_blocks(
-    demapper: BitDemapper, symbols: Array, noise: Array, layout: BlockLayout, iterations: int, feedback: bool = True
+    demapper: BitDemapper,
+    symbols: Array,
+    noise: Array,
+    layout: BlockLayout,
+    iterations: int,
+    feedback: bool = True,
 ) -> Array:
     """Information bits [block, k] from equalised symbols and their noise levels, [block, symbol]."""
     bits = np.empty((len(symbols), layout.checks.k), np.uint8)

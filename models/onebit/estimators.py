@@ -62,7 +62,12 @@ def estimate_channel(signs: ArrayLike, pilots: ArrayLike, method: str = "two-sta
         )
     if not all(array.dtype.kind in "iufc" and np.isfinite(array).all() and array.any() for array in (signs, pilots)):
         raise DataError("signs and pilots must be finite numbers, and not all zero.")
-    return run_estimator(method, (signs / np.sqrt(mean_power(signs))).astype(np.complex64), pilots.astype(np.complex64), Context(seed=seed))
+    return run_estimator(
+        method,
+        (signs / np.sqrt(mean_power(signs))).astype(np.complex64),
+        pilots.astype(np.complex64),
+        Context(seed=seed),
+    )
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:

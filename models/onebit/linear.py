@@ -11,6 +11,8 @@ from testbed.radio.waveform.signals import power
 
 # The covariance of this many samples takes 1 GB.
 _MAX_OBSERVATIONS = 8192
+# Assuming less noise than this share of the signal would amplify every small error in timing, phase or prior.
+_MIN_NOISE_SHARE = 0.1
 
 
 def bussgang_least_squares(signs: Array, pilots: Array, _: Context) -> Array:
@@ -29,11 +31,14 @@ def bussgang_lmmse(signs: Array, pilots: Array, context: Context) -> Array:
     matters = strengths > 1e-6 * strengths.max()
     basis = vectors[:, matters] * np.sqrt(strengths[matters])
     # From each user's white coefficients to the time samples: [symbol * sample, user * coefficient].
-    sensing = fft.ifft(pilots[..., None] * basis, axis=2, norm="ortho").transpose(1, 2, 0, 3).reshape(symbols * size, -1)
-    sensing /= np.sqrt(power(sensing).sum(axis=1, keepdims=True) + prior.noise_power)
+    sensing = (
+        fft.ifft(pilots[..., None] * basis, axis=2, norm="ortho").transpose(1, 2, 0, 3).reshape(symbols * size, -1)
+    )
+    signal = power(sensing).sum(axis=1, keepdims=True)
+    sensing /= np.sqrt(signal + max(prior.noise_power, _MIN_NOISE_SHARE * signal.mean()))
     correlation = (sensing @ sensing.conj().T).astype(np.complex128, copy=False)
     covariance = np.arcsin(correlation.view(float).clip(-1, 1)).view(complex) * (2 / np.pi)
-    np.fill_diagonal(covariance, 1 + 1e-6)
+    np.fill_diagonal(covariance, 1)
     factor = linalg.cho_factor(covariance, check_finite=False)
     weighted = linalg.cho_solve(factor, signs.reshape(len(signs), -1).T, check_finite=False)
     coefficients = np.sqrt(2 / np.pi) * sensing.conj().T @ weighted

@@ -26,7 +26,7 @@ def stationary_covariance(estimates: Array, error_power: float) -> Array:
     floor = max(error_power, 1e-6 * level) * np.eye(len(seen))
     for _ in range(_ITERATIONS):
         whitened = np.linalg.solve((seen * profile) @ seen.conj().T + floor, seen)
-        profile *= np.sqrt(power(estimates @ whitened.conj()).mean(axis=0) / np.vecdot(seen, whitened, axis=0).real)
+        profile *= np.sqrt(power(estimates @ whitened.conj()).mean(axis=0) / np.vecdot(seen.T, whitened.T).real)
     return np.asarray((paths * profile / (profile.sum() + 1e-30)) @ paths.conj().T)
 
 

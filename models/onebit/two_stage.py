@@ -41,7 +41,9 @@ def stage_one(signs: Array, pilots: Array, context: Context) -> Array:
         return context.cache["stage-one"]
     (users, symbols, size), antennas = pilots.shape, len(signs)
     if users * antennas * 32 * size**2 > _MAX_WEIGHTS:
-        raise ConfigError(f"Stage one would need over {_MAX_WEIGHTS} weights. Use fewer antennas, users or subcarriers.")
+        raise ConfigError(
+            f"Stage one would need over {_MAX_WEIGHTS} weights. Use fewer antennas, users or subcarriers."
+        )
     device, settings = choose_device(context.device), context.networks
     # Scaled so that the mean label is the least-squares estimate, also for users who send in turn.
     energy = power(pilots).mean(axis=1, keepdims=True)
@@ -87,7 +89,9 @@ class _DeepDecoder(nn.Module):
         for depth in range(upsamplings + 1):
             layers.append(nn.Conv2d(width, width, 1, groups=users, bias=False))
             if depth < upsamplings:
-                layers.append(nn.Upsample(scale_factor=(2, 2 if depth >= upsamplings - in_time else 1), mode="bilinear"))
+                layers.append(
+                    nn.Upsample(scale_factor=(2, 2 if depth >= upsamplings - in_time else 1), mode="bilinear")
+                )
             layers += [nn.ReLU(), nn.BatchNorm2d(width, track_running_stats=False)]
         self.layers = nn.Sequential(*layers, nn.Conv2d(width, users * outputs, 1, groups=users))
 

@@ -26,14 +26,24 @@ class Emission:
     center_frequency_hz: float
     gain_db: float
     """Relative to the gain at which `sim.snr_db` holds."""
+    position: int | None = None
+    """The waveform's sample at which recording begins. By default it is random."""
 
 
 class Air:
     """A pure function from emissions to received samples. Transmit antennas share one clock."""
 
-    def __init__(self, sim: SimSettings, sample_rate_hz: float, shape: tuple[int, int], seed: int) -> None:
+    def __init__(
+        self,
+        sim: SimSettings,
+        center_frequency_hz: float,
+        sample_rate_hz: float,
+        shape: tuple[int, int],
+        seed: int,
+    ) -> None:
         """`shape` is (receive antennas, transmit antennas)."""
         self.sim, self.sample_rate_hz, self.shape, self._seed = sim, sample_rate_hz, shape, seed
+        self._center_frequency_hz = center_frequency_hz
         self._multipath = Multipath(sim, sample_rate_hz, shape, seed)
         plan = numerology(FrameFormat())
         self._signal_power = 10 ** (-plan.frame.backoff_db / 10)
@@ -48,7 +58,15 @@ class Air:
         samples = complex_noise((self.shape[0], count), self._noise_power, noise_rng)
         if emission is not None:
             samples += self._propagate(emission, count, take, *signal_rngs)
-        return np.asarray(self._mix(samples) * self._receiver_gain)
+        if self.sim.interferer_db != "off":
+            time_s = np.arange(count) / self.sample_rate_hz
+            offset_hz = self._center_frequency_hz + self.sim.interferer_offset_hz - take.center_frequency_hz
+            is_on = (time_s * 100 % 1 < self.sim.interferer_duty) & (abs(offset_hz) < self.sample_rate_hz / 2)
+            samples += (
+                is_on * phasor(offset_hz * time_s) * (self._signal_power * 10 ** (self.sim.interferer_db / 10)) ** 0.5
+            )
+        samples = self._mix(samples) * self._receiver_gain
+        return np.asarray(1j * samples.conj() if self.sim.swap_iq else samples)
 
     def _mix(self, samples: Array) -> Array:
         """The faults of a quadrature mixer, which both radios have."""
@@ -75,7 +93,7 @@ class Air:
         offset = (carrier_hz - take.center_frequency_hz) / self.sample_rate_hz
 
         # The receiver's sample 0 hears the transmitter's sample `first + fraction`.
-        first = int(delay_rng.integers(emission.waveform.shape[1]))
+        first = int(delay_rng.integers(emission.waveform.shape[1])) if emission.position is None else emission.position
         fraction = delay_rng.random() * sim.fractional_delay
         history = self._multipath.length - 1
         lead = history + _SETTLING + len(sim.amplifier_memory or [])

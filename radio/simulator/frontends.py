@@ -2,43 +2,57 @@
 
 from typing import Any
 
+import numpy as np
+
 from testbed.captures.capture import to_integers
 from testbed.captures.schema import Array
-from testbed.radio.frontend import Take
+from testbed.radio.frontend import Recorded, Take
 from testbed.radio.simulator.air import Air, Emission
+
+_GAIN_RANGE_DB = (-40.0, 80.0)
 
 
 class SimTransmitter:
+    """Gains count from the configured one, at which `sim.snr_db` holds."""
+
     def __init__(self, air: Air) -> None:
         self.channels, self.sample_rate_hz = air.shape[1], air.sample_rate_hz
         self.emission: Emission | None = None
 
     def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
         self.emission = Emission(waveform, center_frequency_hz, -gain_backoff_db)
-        return {"backend": "sim", "center_frequency_hz": center_frequency_hz, "gain_db": -gain_backoff_db}
+        return {
+            "backend": "sim",
+            "center_frequency_hz": center_frequency_hz,
+            "gain_db": [0 - gain_backoff_db] * self.channels,
+        }
+
+    def confirm(self) -> None:
+        """A simulated transmission has no breaks."""
 
     def stop(self) -> None:
         self.emission = None
 
-    def close(self) -> None:
-        self.stop()
-
 
 class SimReceiver:
-    def __init__(self, air: Air, transmitter: SimTransmitter, gain_db: float) -> None:
+    def __init__(self, air: Air, transmitter: SimTransmitter, gains_db: list[float]) -> None:
         self.channels, self.sample_rate_hz = air.shape[0], air.sample_rate_hz
         self.converter_bits = air.sim.converter_bits
-        self._air, self._transmitter, self._gain_db = air, transmitter, gain_db
+        self._air, self._transmitter, self._gains_db = air, transmitter, gains_db
 
-    def record(self, count: int, take: Take) -> tuple[Array, dict[str, Any]]:
-        samples = self._air.receive(self._transmitter.emission, count, take) * 10 ** (self._gain_db / 20)
+    def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]:
+        return _GAIN_RANGE_DB
+
+    def set_gain(self, gain_db: float) -> None:
+        self._gains_db = [float(gain_db)] * self.channels
+
+    def record(self, count: int, take: Take) -> Recorded:
+        samples = self._air.receive(self._transmitter.emission, count, take)
+        samples *= 10 ** (np.array(self._gains_db, np.float32)[:, None] / 20)
         settings = {
             "backend": "sim",
             "center_frequency_hz": take.center_frequency_hz,
-            "gain_db": self._gain_db,
+            "gain_db": self._gains_db,
             "sim": self._air.sim.model_dump(mode="json", exclude_none=True),
         }
-        return to_integers(samples, self.converter_bits), settings
-
-    def close(self) -> None:
-        pass
+        return Recorded(to_integers(samples, self.converter_bits), settings)

@@ -16,14 +16,18 @@ def read_response(path: str) -> tuple[Array, Array]:
     arrays = read_arrays(path)
     response = arrays.require("H")
     if not 1 <= response.ndim <= 4 or response.shape[-1] < 4 or not response.any():
-        raise DataError(f"H in {path} must be [user, snapshot, antenna, frequency], or fewer axes; not {response.shape}.")
+        raise DataError(
+            f"H in {path} must be [user, snapshot, antenna, frequency], or fewer axes; not {response.shape}."
+        )
     if "frequency_hz" in arrays:
         frequencies = arrays.require("frequency_hz").astype(float)
     elif "subcarrier_spacing_hz" in arrays:
         numbers = arrays.require("subcarrier") if "subcarrier" in arrays else np.arange(response.shape[-1])
         frequencies = numbers * arrays.require("subcarrier_spacing_hz").astype(float)
     else:
-        raise DataError(f"{path} does not say where H was measured. Add `subcarrier_spacing_hz` or `frequency_hz` to it.")
+        raise DataError(
+            f"{path} does not say where H was measured. Add `subcarrier_spacing_hz` or `frequency_hz` to it."
+        )
     if frequencies.shape != response.shape[-1:]:
         raise DataError(f"{path} has {frequencies.size} frequencies, but H's last axis has {response.shape[-1]}.")
     while response.ndim < 3:
@@ -49,7 +53,9 @@ def measured_taps(path: str, sample_rate_hz: float, shape: tuple[int, int]) -> A
     inside = np.abs(frequencies) <= sample_rate_hz / 2
     spacing = np.median(np.diff(np.sort(frequencies)))
     if inside.sum() < 4:
-        raise DataError(f"{path} has too few points in the band. Raise radio.sample_rate_hz to {5 * spacing:g} or more.")
+        raise DataError(
+            f"{path} has too few points in the band. Raise radio.sample_rate_hz to {5 * spacing:g} or more."
+        )
     response, frequencies = response[:users, :, :antennas][..., inside], frequencies[inside]
     order = np.argsort(frequencies)
     # The bulk delay is the measurement's own, and would only push the taps out of reach.

@@ -60,7 +60,7 @@ class Multipath:
         count = sent.shape[1] - self.length + 1
         history = sliding_window_view(sent, count, axis=1)[:, ::-1]
         hold = int(np.clip(_HOLD_TURNS / (self._doppler + 1e-30), 1, _LONGEST_HOLD))
-        redraws = frame_starts if self._sim.redraw == "frame" else []
+        redraws = list(frame_starts) if self._sim.redraw == "frame" else []
         # A channel that is never redrawn still moves between captures if it has Doppler.
         epoch = rng.random() * 1e9
         received = np.empty((self._shape[0], count), np.complex64)
@@ -69,7 +69,9 @@ class Multipath:
             for start in range(first, last, hold):
                 stop = min(start + hold, last)
                 taps = taps_at(epoch + (start + stop) / 2).reshape(len(received), -1)
-                received[:, start:stop] = taps @ np.ascontiguousarray(history[..., start:stop]).reshape(-1, stop - start)
+                received[:, start:stop] = taps @ np.ascontiguousarray(history[..., start:stop]).reshape(
+                    -1, stop - start
+                )
         return received
 
     def _draw(self, rng: np.random.Generator) -> TapsAt:

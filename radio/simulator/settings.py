@@ -66,11 +66,21 @@ class SimSettings(Schema):
     """Rapp's p."""
     amplifier_memory: Taps | None = None
     """A filter in front of the amplifier's nonlinearity; each tap is a number or [re, im]."""
+    swap_iq: bool = False
+    """A wiring fault: the receiver's I and Q are exchanged."""
+    interferer_db: Annotated[float, Field(le=60)] | Off = "off"
+    """A foreign tone, relative to the signal."""
+    interferer_offset_hz: float = 300e3
+    """Its distance from the transmitter's configured centre."""
+    interferer_duty: float = Field(1.0, gt=0, le=1)
+    """The share of each 10 ms for which it is on."""
     channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured"], AnyCase] = "flat"
     """The multipath. Setting taps, tap_powers_db or response_file chooses it too."""
     taps: Taps | None = None
     """Fixed taps, one sample apart; each is a number or [re, im]."""
-    tap_powers_db: Annotated[list[Annotated[float, Field(ge=-200, le=200)]], Field(min_length=1, max_length=1024)] | None = None
+    tap_powers_db: (
+        Annotated[list[Annotated[float, Field(ge=-200, le=200)]], Field(min_length=1, max_length=1024)] | None
+    ) = None
     """Mean powers of fading taps, one sample apart."""
     rician_k_db: Annotated[float, Field(ge=-100, le=100)] | Off = "off"
     """Steady over fading power in the first path. Off is Rayleigh."""

@@ -44,4 +44,4 @@ def noise_by_subcarrier(idle: Array) -> Array:
     is_spur = levels > typical * (2 + 12 / len(idle))
     chance = typical**2 / len(idle)
     real_share = max(0.0, 1 - 1.5 * chance / (levels[~is_spur].var() + 1e-36))
-    return np.where(is_spur, levels, typical + real_share * (levels - typical))
+    return np.asarray(np.where(is_spur, levels, typical + real_share * (levels - typical)))

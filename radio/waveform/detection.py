@@ -168,6 +168,8 @@ def _examine(samples: Array, plan: Numerology, starts: Array, offsets: Array) ->
     parts = np.array_split(short[..., field // 5 :], 3, axis=-1)
     all_echoes = shares[:, np.arange(-prefix, prefix)].sum(axis=1)
     equally_clean = all_echoes > 0.6 * np.max([_repetition(part) for part in parts], axis=0) - 0.1
-    equally_strong = np.min([power(part).mean(axis=(0, 2)) for part in parts], axis=0) > 0.3 * power(long).mean(axis=(0, 2))
+    equally_strong = np.min([power(part).mean(axis=(0, 2)) for part in parts], axis=0) > 0.3 * power(long).mean(
+        axis=(0, 2)
+    )
     found["certain"] = equally_clean & equally_strong & (found["match"] > _MIN_MATCH)
     return np.asarray(found[_repetition(short) > 0.7 * _repetition_threshold(len(samples), plan)])

@@ -15,9 +15,17 @@ def headers(request: CodedFrames | Sounding) -> Array:
         content = [request.constellation.astype("<c8").tobytes(), request.code.rate.encode()]
         numbers = [request.code.length, request.exploration_std]
     else:
-        content, numbers = [], [request.users, request.pilot_symbols, request.reference_ratio, request.all_subcarriers]
+        content, numbers = (
+            [],
+            [request.users, request.pilot_symbols, request.reference_ratio, request.all_subcarriers],
+        )
     frame = request.frame
-    numbers += [frame.payload_symbols, frame.backoff_db, request.gain_backoff_db, request.center_frequency_hz or 0]
+    numbers += [
+        frame.payload_symbols,
+        frame.backoff_db,
+        request.gain_backoff_db,
+        request.center_frequency_hz or 0,
+    ]
     shape = (request.count, HEADER_SYMBOLS, numerology(frame).used.size)
     return streams.qpsk(shape, request.seed, "header", request.count, np.array(numbers, "<f8").tobytes(), *content)
 

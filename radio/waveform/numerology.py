@@ -47,7 +47,10 @@ class Numerology:
         self.field_length = 2 * frame.symbol_length
         time = np.arange(self.field_length)
         self.preamble: Array = np.concatenate(
-            [np.fft.ifft(short, norm="ortho")[time % size], self.long_symbol[(time - 2 * frame.prefix) % size]]
+            [
+                np.fft.ifft(short, norm="ortho")[time % size],
+                self.long_symbol[(time - 2 * frame.prefix) % size],
+            ]
         )
 
         # Where each FFT window starts in a frame: training symbols, then the payload.

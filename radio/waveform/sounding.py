@@ -73,7 +73,7 @@ def _predict(channel: Array, pilots: Array) -> Array:
 def _products(spectra: Array, channel: Array, pilots: Array) -> tuple[Array, Array]:
     """Received times conjugate expected values [symbol, bin], and the expected energy [symbol]."""
     expected = _predict(channel, pilots)
-    return np.vecdot(expected, spectra, axis=0), power(expected).sum(axis=(0, 2))
+    return (expected.conj() * spectra).sum(axis=0), power(expected).sum(axis=(0, 2))
 
 
 def receive_sounding(samples: Array, request: Sounding) -> Sounded:

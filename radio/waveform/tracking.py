@@ -46,7 +46,7 @@ def smooth_phase(correlations: Array, strengths: Array) -> Array:
 
 @compiled
 def _kalman_smoother(correlations: Array, strengths: Array, wander: float) -> tuple[Array, float]:
-    phases = np.empty(correlations.shape)
+    phases: Array = np.empty(correlations.shape)
     variances = np.empty(correlations.shape[1])
     misfit = 0.0
     for frame in range(len(phases)):

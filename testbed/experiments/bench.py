@@ -1,5 +1,6 @@
 """What an experiment works with: its settings, its inputs, its folder and, once needed, a station."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,6 +35,8 @@ class Bench:
     resources: ExitStack
     sources: dict[str, None] = field(default_factory=dict)
     """Where the samples came from, in words for the report."""
+    discarded: Counter[str] = field(default_factory=Counter)
+    """Captures that the station threw away and made again, by cause."""
 
     @cached_property
     def station(self) -> Station:
@@ -45,22 +48,33 @@ class Bench:
 
     def frames(self, constellation: Array, count: int, seed: int, **options: Any) -> CodedFrames:
         config = self.config
-        return CodedFrames(constellation=constellation, count=count, seed=seed, frame=config.frame, code=config.code, **options)
+        return CodedFrames(
+            constellation=constellation,
+            count=count,
+            seed=seed,
+            frame=config.frame,
+            code=config.code,
+            **options,
+        )
 
     def measure(self, request: Request, keep_as: str | None = None) -> Capture:
         capture = self.station.measure(request)
         self.note_source(capture)
+        self.discarded.update(capture.settings.discarded)
         if keep_as:
             self.folder.keep(capture, keep_as)
         return capture
 
     def note_source(self, capture: Capture) -> None:
         settings = capture.settings
+        if not settings.transmitters:
+            return
+        frequency_hz = settings.center_frequency_hz - settings.retune_hz
         if sim := settings.receiver.get("sim"):
             radios = f"simulator ({Path(sim['response_file']).name if 'response_file' in sim else sim['preset']})"
         else:
             radios = f"{settings.transmitters[0]['backend']} to {settings.receiver['backend']}"
-        self.sources[f"{radios} at {settings.center_frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s"] = None
+        self.sources[f"{radios} at {frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s"] = None
 
 
 def with_noise(samples: Array, noise_power: float, seed: int) -> Array:

@@ -41,10 +41,15 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     found = {name: _stored_weights(inputs.weights, name) for name in learned}
     if not any(found.values()) or ("compare.setups" in config.given and not all(found.values())):
         missing = ", ".join(f"{name}.safetensors" for name, paths in found.items() if not paths) or "weights in use"
-        raise DataError(f"{inputs.weights} holds no {missing}. Give the folder of a `train` or `compare` run, or change compare.setups.")
+        raise DataError(
+            f"{inputs.weights} holds no {missing}. Give the folder of a `train` or "
+            "`compare` run, or change compare.setups."
+        )
     for name, paths in found.items():
         if len(paths) > 1:
-            raise DataError(f"{inputs.weights} holds {len(paths)} sets of weights for {name}. Give the folder of one run.")
+            raise DataError(
+                f"{inputs.weights} holds {len(paths)} sets of weights for {name}. Give the folder of one run."
+            )
     from testbed.config_file import with_defaults
     from testbed.weights import load_autoencoder
 
@@ -104,7 +109,10 @@ def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> 
     def measure(snr_db: float) -> dict[str, float]:
         points.append(point := measure_point(bench, transceivers, link, snr_db))
         rates = {name: float(np.mean(tally.block_errors)) / blocks_per_frame for name, tally in point.tallies.items()}
-        say(f"Block error rates at {point.snr_db:.2f} dB: " + ", ".join(f"{name} {rate:.2g}" for name, rate in rates.items()))
+        say(
+            f"Block error rates at {point.snr_db:.2f} dB: "
+            + ", ".join(f"{name} {rate:.2g}" for name, rate in rates.items())
+        )
         return rates
 
     if settings.snr_db:
@@ -130,11 +138,18 @@ def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
     points = sorted(points, key=lambda point: point.snr_db)
     # One set of weights for each point, so that every setup is resampled on the same captures.
     rng = np.random.default_rng(config.seed)
-    weights = [statistics.resampling_weights(max(len(each.block_errors) for each in point.tallies.values()), rng) for point in points]
+    weights = [
+        statistics.resampling_weights(max(len(each.block_errors) for each in point.tallies.values()), rng)
+        for point in points
+    ]
 
     curves, required, resampled = {}, {}, {}
     for name in config.compare.setups:
-        own = [(point.snr_db, point.tallies[name], drawn) for point, drawn in zip(points, weights, strict=True) if name in point.tallies]
+        own = [
+            (point.snr_db, point.tallies[name], drawn)
+            for point, drawn in zip(points, weights, strict=True)
+            if name in point.tallies
+        ]
         curves[name] = rows = [_row(snr_db, tally, blocks_per_frame, layout.checks.k) for snr_db, tally, _ in own]
         snrs, errors, blocks = (np.array([row[key] for row in rows]) for key in ("snr_db", "block_errors", "blocks"))
         required[name] = statistics.crossing(snrs, errors, blocks)
@@ -174,5 +189,10 @@ def _row(snr_db: float, tally: Tally, blocks_per_frame: int, bits_per_block: int
         errors = np.array(counts)
         low, high = statistics.rate_interval(errors, blocks_per_frame * size, blocks)
         rate = f"{unit}_error_rate"
-        row |= {f"{unit}_errors": int(errors.sum()), rate: errors.sum() / (blocks * size), f"{rate}_low": low, f"{rate}_high": high}
+        row |= {
+            f"{unit}_errors": int(errors.sum()),
+            rate: errors.sum() / (blocks * size),
+            f"{rate}_low": low,
+            f"{rate}_high": high,
+        }
     return row

@@ -37,23 +37,35 @@ class Point:
     tallies: dict[str, Tally]
 
 
-def decode_frames(reception: Reception, request: CodedFrames, demapper: BitDemapper, settings: AutoencoderSettings) -> Array:
-    """Information bits [frame found, block, k]."""
+@dataclass(frozen=True)
+class Decoded:
+    indices: Array
+    """[frame found]"""
+    bits: Array
+    """[frame found, block, k]"""
+
+
+def decode_frames(
+    reception: Reception | None, request: CodedFrames, demapper: BitDemapper, settings: AutoencoderSettings
+) -> Decoded:
     layout = block_layout(request.code, request.bits_per_symbol)
+    shape = (-1, layout.blocks_per_frame(request.frame), layout.checks.k)
+    if reception is None:
+        return Decoded(np.empty(0, int), np.empty((0, *shape[1:]), np.uint8))
     symbols, noise = layout.split(reception.symbols), layout.split(reception.noise)
     bits = decode_blocks(demapper, symbols, noise, layout, settings.iterations, settings.idd)
-    return bits.reshape(reception.indices.size, -1, layout.checks.k)
+    return Decoded(reception.indices, bits.reshape(shape))
 
 
-def count_errors(tally: Tally, request: CodedFrames, indices: Array, decoded: Array | None) -> None:
-    """A lost frame counts as all blocks wrong, and half of its bits."""
+def count_errors(tally: Tally, request: CodedFrames, decoded: Decoded) -> int:
+    """Returns the number of blocks sent. A lost frame counts as all blocks wrong, and half of its bits."""
     sent = payload_of(request).information
     wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
-    if decoded is not None:
-        wrong_bits[indices] = np.count_nonzero(decoded != sent[indices], axis=-1)
+    wrong_bits[decoded.indices] = np.count_nonzero(decoded.bits != sent[decoded.indices], axis=-1)
     tally.block_errors.append(np.count_nonzero(wrong_bits, axis=1))
     tally.bit_errors.append(wrong_bits.sum(axis=1))
-    tally.lost_frames += request.count - indices.size
+    tally.lost_frames += request.count - decoded.indices.size
+    return wrong_bits.size
 
 
 def pooled(levels: list[Levels]) -> Levels:
@@ -70,7 +82,8 @@ def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Leve
     tallies, levels = {name: Tally() for name in transceivers}, []
 
     for turn in track(range(math.ceil(settings.blocks / (frames * blocks_per_frame))), f"Errors at {snr_db:.2f} dB"):
-        # Setups that send the same points share a capture. All share payloads and added noise, so differences are paired.
+        # Setups that send the same points share a capture. All share payloads and added noise, so
+        # differences are paired.
         senders: dict[bytes, list[str]] = {}
         for name, tally in tallies.items():
             if turn < _MIN_CAPTURES or np.sum(tally.block_errors) < settings.enough_errors:
@@ -79,16 +92,20 @@ def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Leve
             break
         key = ("evaluation", f"{snr_db:.3f}", turn)
         for names in list(senders.values())[:: -1 if turn % 2 else 1]:
-            request = bench.frames(transceivers[names[0]].constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db)
+            request = bench.frames(
+                transceivers[names[0]].constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db
+            )
             keep = turn == 0 or config.output.keep_captures == "all"
-            samples = bench.measure(request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None).samples[:1]
+            samples = bench.measure(
+                request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None
+            ).samples[:1]
             if reception := receive(samples, request):
                 levels.append(reception.levels)
             if added_noise:
                 reception = receive(with_noise(samples, added_noise, bench.seed("added noise", *key)), request)
             for name in names:
-                decoded = reception and decode_frames(reception, request, transceivers[name].demapper, config.autoencoder)
-                count_errors(tallies[name], request, reception.indices if reception else np.empty(0, int), decoded)
+                decoded = decode_frames(reception, request, transceivers[name].demapper, config.autoencoder)
+                count_errors(tallies[name], request, decoded)
     if not levels:
         return Point(snr_db, tallies)
     measured = pooled(levels)

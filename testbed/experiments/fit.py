@@ -30,7 +30,9 @@ def _read_pair(path: Path, max_samples: int) -> tuple[SamplePairs, float | None]
     arrays = read_arrays(path)
     sent, received = (as_frames(arrays.require(name).squeeze(), name) for name in ("x", "y"))
     if sent.shape != received.shape:
-        raise DataError(f"x {sent.shape} and y {received.shape} in {path} differ in shape. Cut them to the same length.")
+        raise DataError(
+            f"x {sent.shape} and y {received.shape} in {path} differ in shape. Cut them to the same length."
+        )
     kept = slice(max(1, max_samples // sent.shape[1])), slice(max_samples)
     return SamplePairs(sent[kept], received[kept]), arrays.sample_rate_hz()
 
@@ -49,7 +51,10 @@ def run(bench: Bench) -> dict[str, Any]:
         fitting = ChannelFitting(settings.kind, settings, config.seed, device, lambda: points)
         run_trainers(bench, settings.kind, [fitting], source, record)
         captures = source.held_out(Proposal(points, 50, time_domain=True), "channel", 1)
-        held_out, sample_rate_hz = join_pairs([pairs_of(each) for each in captures]), captures[0].settings.sample_rate_hz
+        held_out, sample_rate_hz = (
+            join_pairs([pairs_of(each) for each in captures]),
+            captures[0].settings.sample_rate_hz,
+        )
     save_model(bench.folder.weights(f"{settings.kind}-channel"), fitting.model, {})
     scores = score(fitting.model, held_out) | {"sample_rate_hz": sample_rate_hz, "history": record.history()}
     return {"channel_models": {settings.kind: scores}}

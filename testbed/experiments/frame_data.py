@@ -39,7 +39,9 @@ class LiveSource:
     def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture:
         # The seed leaves the setup out, so that on the simulator all setups meet the same noise.
         seed = self._bench.seed("training", stage, step)
-        request = self._bench.frames(proposal.constellation, proposal.frames, seed, exploration_std=proposal.exploration_std)
+        request = self._bench.frames(
+            proposal.constellation, proposal.frames, seed, exploration_std=proposal.exploration_std
+        )
         capture = self._bench.measure(request, keep_as=f"{self._setup}/{stage}-{step:05d}")
         self.airtime_s += capture.airtime_s
         return capture
@@ -57,7 +59,9 @@ def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
             "record more with `testbed capture`."
         )
     if len({(each.frame, each.code, each.bits_per_symbol) for each in frames.values()}) > 1:
-        raise DataError(f"The captures in {folder} differ in frame format, code or bits a symbol. Give a folder of one kind.")
+        raise DataError(
+            f"The captures in {folder} differ in frame format, code or bits a symbol. Give a folder of one kind."
+        )
     return frames
 
 
@@ -69,8 +73,13 @@ def adopt_stored_format(config: Config, folder: Path) -> Config:
     stored["autoencoder.bits_per_symbol"] = first.bits_per_symbol
     for key, value in config.given.items():
         if stored.get(key, value) != value:
-            raise DataError(f"{key} = {value!r}, but the captures in {folder} were sent with {stored[key]!r}. Remove the setting.")
-    counts = {"channel_model.captures": usable, "training.tuning_captures": max(usable, config.training.tuning_captures)}
+            raise DataError(
+                f"{key} = {value!r}, but the captures in {folder} were sent with {stored[key]!r}. Remove the setting."
+            )
+    counts = {
+        "channel_model.captures": usable,
+        "training.tuning_captures": max(usable, config.training.tuning_captures),
+    }
     return load_config(counts | stored, config.given)
 
 

@@ -28,13 +28,23 @@ def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple
     with seeded(config.seed, "autoencoder"):
         model = Autoencoder(config.autoencoder).to(choose_device(config.training.device))
     layout = block_layout(config.code, bits)
-    plan = TrainingPlan(model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, config.seed)
+    plan = TrainingPlan(
+        model,
+        layout,
+        config.frame,
+        config.training,
+        config.channel_model,
+        config.training_snr_db,
+        config.seed,
+    )
     trainers = [WarmUp(plan), *setup.transmitter_trainers(plan), ReceiverTuning(plan)]
     record = Record(points=model.constellation())
     run_trainers(bench, name, trainers, source, record)
     record.note_sent(model.constellation())
     if bench.inputs.captures and not record.figures:
-        raise DataError(f"No capture in {bench.inputs.captures} was sent with Gray QAM, so {name} has nothing to learn from.")
+        raise DataError(
+            f"No capture in {bench.inputs.captures} was sent with Gray QAM, so {name} has nothing to learn from."
+        )
 
     summary: dict[str, Any] = {"tx_updates": record.tx_updates, "history": record.history()}
     for fitting in (trainer for trainer in trainers if isinstance(trainer, ChannelFitting)):
@@ -58,6 +68,8 @@ def predicted_bmi(summary: dict[str, Any]) -> float | None:
 def load_trained(bench: Bench, name: str, path: Path) -> tuple[Transceiver, dict[str, Any]]:
     model, summary = load_autoencoder(path)
     if model.bits != (wanted := bench.config.autoencoder.bits_per_symbol):
-        raise ConfigError(f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting.")
+        raise ConfigError(
+            f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting."
+        )
     save_model(bench.folder.weights(name), model, summary)
     return transceiver_of(model.to(choose_device(bench.config.training.device))), summary

@@ -34,7 +34,11 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     if inputs.recording and "rx" in read_arrays(inputs.recording):
         soundings.read_training_symbols(inputs.recording)
         return config
-    config = soundings.through_measured_channels(config, inputs.recording) if inputs.recording else soundings.as_array(config)
+    config = (
+        soundings.through_measured_channels(config, inputs.recording)
+        if inputs.recording
+        else soundings.as_array(config)
+    )
     soundings.sounding_request(config, config.radio.transmit_channels, seed=0)
     return config
 
@@ -52,7 +56,10 @@ def run(bench: Bench) -> dict[str, Any]:
 
     # The link's own point comes last, so that its timings hold no start-up.
     cases = [(snr_db, main) for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB]
-    cases += [*((own_snr_db, count) for count in counts if count != main and count <= recorded), (own_snr_db, main)]
+    cases += [
+        *((own_snr_db, count) for count in counts if count != main and count <= recorded),
+        (own_snr_db, main),
+    ]
     covariances = [_told_covariance(draw) for draw in draws]
     outcomes: dict[tuple[float, int], list[Array]] = {case: [] for case in cases}
     for case, index in track([(case, index) for case in cases for index in range(len(draws))], "Estimating"):
@@ -60,17 +67,28 @@ def run(bench: Bench) -> dict[str, Any]:
         signs = draw.one_bit_pilots(with_noise(draw.samples, added, bench.seed("added noise", index)))
         prior = Prior(covariances[index], (draw.noise_power + added) / draw.signal_power)
         context = Context(prior, config.onebit.networks, config.training.device, bench.seed("networks", index))
-        outcomes[case].append(_try_methods(config.onebit.methods, signs[:, : case[1]], draw, context, timed=case == cases[-1]))
+        outcomes[case].append(
+            _try_methods(config.onebit.methods, signs[:, : case[1]], draw, context, timed=case == cases[-1])
+        )
 
     weights = statistics.resampling_weights(len(draws), np.random.default_rng(config.seed)) / len(draws)
     rows = []
     for (snr_db, count), outcome in sorted(outcomes.items()):
         for method, errors in zip(config.onebit.methods, np.array(outcome)[..., 0].T, strict=True):
             nmse_db = decibels(errors.mean())
-            interval = statistics.percentile_interval(10 * np.log10(weights @ errors + 1e-20)) if len(draws) > 1 else None
+            interval = (
+                statistics.percentile_interval(10 * np.log10(weights @ errors + 1e-20)) if len(draws) > 1 else None
+            )
             low, high = interval or (None, None)
             row = {"method": method, "snr_db": snr_db, "pilot_symbols": count, "nmse_db": nmse_db}
-            rows.append(row | {"low_db": low, "high_db": high, "near_reference": nmse_db < reference_db + REFERENCE_MARGIN_DB})
+            rows.append(
+                row
+                | {
+                    "low_db": low,
+                    "high_db": high,
+                    "near_reference": nmse_db < reference_db + REFERENCE_MARGIN_DB,
+                }
+            )
     errors, seconds = np.mean(outcomes[cases[-1]], axis=0).T.tolist()
     return {
         "nmse_db": dict(zip(config.onebit.methods, map(decibels, errors), strict=True)),

@@ -17,6 +17,7 @@ OptionalPath = str | PathLike[str] | None
 # Each is a module here with `prepare(config, inputs)` and `run(bench)`, listed with the inputs it takes.
 EXPERIMENTS: dict[str, set[str]] = {
     "capture": set(),
+    "check": set(),
     "compare": {"weights"},
     "demo": set(),
     "fit": {"captures", "recording"},
@@ -39,7 +40,9 @@ def run(
     options = {"captures": captures, "weights": weights, "recording": recording}
     given = {name: Path(path) for name, path in options.items() if path is not None}
     if len(given) > 1 or not given.keys() <= accepted:
-        raise ConfigError(f"{experiment} takes {' or '.join(sorted(accepted)) or 'no input'}, but got {' and '.join(given)}.")
+        raise ConfigError(
+            f"{experiment} takes {' or '.join(sorted(accepted)) or 'no input'}, but got {' and '.join(given)}."
+        )
     module, inputs = import_module(f"testbed.experiments.{experiment}"), Inputs(**given)
     prepared = module.prepare(load_config(config), inputs)
     described = {name: str(path) for name, path in given.items()}
@@ -47,7 +50,7 @@ def run(
     with ExitStack() as resources:
         bench = Bench(prepared, inputs, folder, resources)
         results = module.run(bench)
-    results = folder.finish({"sources": list(bench.sources)} | results)
+    results = folder.finish({"sources": list(bench.sources), "discarded_captures": dict(bench.discarded)} | results)
 
     from testbed.report.page import write_report
 

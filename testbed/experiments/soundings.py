@@ -27,14 +27,22 @@ _PAPER_USERS, _PAPER_ANTENNAS, _PAPER_PILOTS = 4, 16, 20
 
 def as_array(config: Config, users: int = _PAPER_USERS, antennas: int = _PAPER_ANTENNAS) -> Config:
     """Unless its channels are listed, the simulator becomes the paper's array."""
-    if config.radio.rx.backend != "sim":
+    if not config.radio.is_simulated:
         return config
-    return with_defaults(config, {"radio.tx.channels": range(users), "radio.rx.channels": range(antennas)})
+    sides = {"tx": users, "rx": antennas}
+    return with_defaults(
+        config,
+        {
+            f"radio.{side}.channels": range(count)
+            for side, count in sides.items()
+            if f"radio.{side}" not in config.given
+        },
+    )
 
 
 def through_measured_channels(config: Config, path: Path) -> Config:
     """The simulator with a file's responses as its channel, one measured point on each subcarrier."""
-    if config.radio.rx.backend != "sim":
+    if not config.radio.is_simulated:
         raise ConfigError(f"The channels in {path} can only be played through the simulator. Remove radio.*.backend.")
     response, frequencies = read_response(str(path))
     spacing_hz = float(np.median(np.diff(np.sort(frequencies))))
@@ -64,7 +72,9 @@ def pilot_plan(config: Config, users: int) -> tuple[int, list[int]]:
 def sounding_request(config: Config, users: int, seed: int) -> Sounding:
     sim, everywhere = config.sim, config.onebit.all_subcarriers
     if everywhere is None:
-        everywhere = config.radio.rx.backend == "sim" and sim.dc_db == "off" and not (sim.clock_offset_ppm or sim.carrier_offset_hz)
+        everywhere = (
+            config.radio.is_simulated and sim.dc_db == "off" and not (sim.clock_offset_ppm or sim.carrier_offset_hz)
+        )
     try:
         return Sounding(
             seed=seed,
@@ -89,7 +99,9 @@ def stored_soundings(folder: Path) -> list[Path]:
     if not requests:
         raise DataError(f"{folder} holds no soundings. Record some with `testbed capture --set capture.kind=sounding`.")
     if len({(each.users, each.pilot_symbols, each.frame, each.all_subcarriers) for each in requests.values()}) > 1:
-        raise DataError(f"The soundings in {folder} differ in users, pilots or frame format. Give a folder of one kind.")
+        raise DataError(
+            f"The soundings in {folder} differ in users, pilots or frame format. Give a folder of one kind."
+        )
     return list(requests)
 
 
@@ -113,13 +125,18 @@ def read_training_symbols(path: Path) -> Sounded:
     `lts_start` [user] is where each user's first one begins. That one is the pilot, the second the reference.
     """
     arrays, plan = read_arrays(path), numerology(FrameFormat())
-    samples, starts = np.atleast_2d(arrays.require("rx")).astype(np.complex64), arrays.require("lts_start").ravel().real
+    samples, starts = (
+        np.atleast_2d(arrays.require("rx")).astype(np.complex64),
+        arrays.require("lts_start").ravel().real,
+    )
     size = plan.frame.fft_size
     if samples.ndim != 2 or not starts.size or starts.min() < 0 or starts.max() + 2 * size > samples.shape[1]:
         raise DataError(f"In {path}, rx must be [antenna, sample] and hold {2 * size} samples from each lts_start.")
     pilots = (np.eye(starts.size)[..., None] * plan.spread(plan.long_training)).astype(np.complex64)
     advance = plan.frame.prefix / 4
-    first, second = (least_squares(spectra_at(samples, starts + delay, 0.0, advance, size), pilots) for delay in (0, size))
+    first, second = (
+        least_squares(spectra_at(samples, starts + delay, 0.0, advance, size), pilots) for delay in (0, size)
+    )
     noise = mean_power((first - second)[..., plan.used]) / 2
     signal = mean_power(second[..., plan.used]) - noise
     if not signal > noise > 0:

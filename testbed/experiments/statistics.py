@@ -18,7 +18,9 @@ def rate_interval(errors: Array, trials: int, independent_trials: int) -> list[f
     between captures, shows (Korn and Graubard). With no scatter to go by, it uses `independent_trials`.
     """
     rate = errors.mean() / trials
-    variances = [(part / trials).var(ddof=1) / part.size for part in (errors.ravel(), errors.mean(axis=1)) if part.size > 1]
+    variances = [
+        (part / trials).var(ddof=1) / part.size for part in (errors.ravel(), errors.mean(axis=1)) if part.size > 1
+    ]
     variance = max(variances, default=0)
     count = min(rate * (1 - rate) / variance, errors.size * trials) if variance > 1e-30 else independent_trials
     wrong = rate * count

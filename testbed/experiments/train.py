@@ -64,7 +64,11 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     save_model(bench.folder.weights(name), model, summary)
     summary |= _score(bench, transceiver, source)
     if summary["bmi"] is None:
-        summary |= {"bmi": predicted_bmi(summary), "bmi_snr_db": bench.config.training_snr_db, "bmi_is_predicted": True}
+        summary |= {
+            "bmi": predicted_bmi(summary),
+            "bmi_snr_db": bench.config.training_snr_db,
+            "bmi_is_predicted": True,
+        }
     save_model(bench.folder.weights(name), model, summary)
     return transceiver, summary
 
@@ -81,7 +85,12 @@ def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, 
     for index, capture in enumerate(captures):
         if received := blocks_of(capture, bench.config.training_snr_db, bench.seed("scoring noise", index)):
             blocks, bits = received[0], bench.config.autoencoder.bits_per_symbol
-            scores.append([bitwise_information(transceiver.demapper, blocks.symbols, blocks.noise, blocks.labels, bits), received[1]])
+            scores.append(
+                [
+                    bitwise_information(transceiver.demapper, blocks.symbols, blocks.noise, blocks.labels, bits),
+                    received[1],
+                ]
+            )
     if captures and not scores:
         raise RadioError(NO_FRAMES)
     measured = dict(zip(("bmi", "bmi_snr_db"), np.mean(scores, axis=0).tolist(), strict=True)) if scores else {}

@@ -30,7 +30,9 @@ class Record:
 
     def history(self) -> dict[str, Any]:
         """Long curves are thinned by averaging neighbours."""
-        parts = {key: np.array_split(np.array(rows), min(len(rows), _HISTORY_POINTS)) for key, rows in self.figures.items()}
+        parts = {
+            key: np.array_split(np.array(rows), min(len(rows), _HISTORY_POINTS)) for key, rows in self.figures.items()
+        }
         return {key: [part.mean(axis=0).tolist() for part in split] for key, split in parts.items()}
 
 

@@ -18,8 +18,13 @@ _MARKERS = "osD^v<>P"
 _GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
 
 
-def _style(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % 8], "marker": _MARKERS[(index + index // 8) % 8], "markersize": 4, "linewidth": 1.3}
+def _style(index: int, size: float = 4) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[index % 8],
+        "marker": _MARKERS[(index + index // 8) % 8],
+        "markersize": size,
+        "linewidth": 1.3,
+    }
 
 
 def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2) -> tuple[Figure, list[Axes]]:
@@ -37,14 +42,20 @@ def _error_rates(setups: dict[str, Any]) -> Figure:
     for panel, unit in zip(axes, ("block", "bit"), strict=True):
         rate = f"{unit}_error_rate"
         for index, (name, setup) in enumerate(setups.items()):
-            snr, rates, low, high = np.array([[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in setup["curve"]]).T
+            snr, rates, low, high = np.array(
+                [[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in setup["curve"]]
+            ).T
             seen, style = rates > 0, _style(index)
             spread = np.abs([rates - low, high - rates])[:, seen]
             panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=name, **style)
             if unit == "block":
                 panel.plot(snr[~seen], high[~seen], "1", color=style["color"], markersize=9)
         least = min((row[rate] for setup in setups.values() for row in setup["curve"] if row[rate]), default=1e-3)
-        panel.set(xlabel="Es/N0 per data subcarrier, dB", ylabel=f"{unit.capitalize()} error rate", ylim=(min(least / 4, 2e-3), 1.3))
+        panel.set(
+            xlabel="Es/N0 per data subcarrier, dB",
+            ylabel=f"{unit.capitalize()} error rate",
+            ylim=(min(least / 4, 2e-3), 1.3),
+        )
         panel.set_yscale("log")
     axes[0].axhline(TARGET_BLOCK_ERROR_RATE, **_GUIDE)
     axes[0].legend()
@@ -61,13 +72,29 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     reach = 1.2 * max(np.abs(setup["constellation"]).max() for setup in setups.values())
     for panel, names in zip(axes, senders.values(), strict=True):
         points = np.array(setups[names[0]]["constellation"])
-        panel.scatter(*points.T, s=14, color=_style(list(setups).index(names[0]))["color"])
+        panel.scatter(points[:, 0], points[:, 1], s=14, color=_style(list(setups).index(names[0]))["color"])
         # Learned points may coincide, and then their labels are stacked.
-        stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(axis=1)
+        stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(
+            axis=1
+        )
         size = 7 if bits <= 4 else 5
         for label, (point, level) in enumerate(zip(points, stacked, strict=True)):
-            panel.annotate(f"{label:0{bits}b}", point, (0, 4 + size * level), textcoords="offset points", ha="center", size=size)
-        panel.set(title=", ".join(names), xlabel="I", ylabel="Q", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+            panel.annotate(
+                f"{label:0{bits}b}",
+                point,
+                (0, 4 + size * level),
+                textcoords="offset points",
+                ha="center",
+                size=size,
+            )
+        panel.set(
+            title=", ".join(names),
+            xlabel="I",
+            ylabel="Q",
+            aspect="equal",
+            xlim=(-reach, reach),
+            ylim=(-reach, reach),
+        )
     return figure
 
 
@@ -78,7 +105,13 @@ def _learning(setups: dict[str, Any]) -> Figure:
         if rows := setup.get("history", {}).get("rl/bmi"):
             panel.plot(*np.transpose(rows), color=style["color"], linewidth=0.9, label=f"{name} while exploring")
         if setup["bmi"] is not None:
-            panel.plot(setup["tx_updates"], setup["bmi"], label=name, **style | {"markersize": 7, "linestyle": "none"})
+            panel.plot(
+                setup["tx_updates"],
+                setup["bmi"],
+                label=name,
+                linestyle="none",
+                **_style(index, size=7),
+            )
     panel.set_xscale("symlog", linthresh=1, linscale=0.4)
     panel.xaxis.set_major_formatter(ScalarFormatter())
     panel.set(xlabel="Transmitter updates", ylabel="BMI, bits a symbol")
@@ -97,7 +130,12 @@ def _responses(models: dict[str, Any]) -> Figure:
             unwrapping = np.unwrap(measured, period=360) - measured if unit == "deg" else 0
             if index == 0:
                 panel.plot(frequencies, measured + unwrapping, color="0.6", linewidth=4, label="measured")
-            panel.plot(frequencies, np.array(response[f"generated_{unit}"]) + unwrapping, label=name, **_style(index + 4))
+            panel.plot(
+                frequencies,
+                np.array(response[f"generated_{unit}"]) + unwrapping,
+                label=name,
+                **_style(index + 4),
+            )
             panel.set(xlabel="Frequency from the centre, " + ("MHz" if rate else "cycles a sample"), ylabel=label)
     axes[0].legend()
     return figure
@@ -109,7 +147,10 @@ def _nmse(run: dict[str, Any], methods: list[str]) -> Figure:
     for panel, (swept, held, label) in zip(axes, views, strict=True):
         for index, method in enumerate(methods):
             points = [point for point in run["points"] if point["method"] == method and point[held] == run[held]]
-            x, y, low, high, near = np.array([[point[key] for key in (swept, "nmse_db", "low_db", "high_db", "near_reference")] for point in points], float).T
+            x, y, low, high, near = np.array(
+                [[point[key] for key in (swept, "nmse_db", "low_db", "high_db", "near_reference")] for point in points],
+                float,
+            ).T
             style = _style(index + 1)
             panel.plot(x, y, label=method + (" (told the prior)" if method in run["told_the_prior"] else ""), **style)
             panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
@@ -124,17 +165,53 @@ def _nmse(run: dict[str, Any], methods: list[str]) -> Figure:
     return figure
 
 
+def _link(plots: dict[str, Any]) -> Figure:
+    figure, (spectrum, points) = panels(2)
+    for key, label, colour in (
+        ("sending_db", "transmitter on", _COLOURS[1]),
+        ("idle_db", "transmitter off", _COLOURS[0]),
+    ):
+        spectrum.plot(np.array(plots["offset_hz"]) / 1e6, plots[key], label=label, color=colour, linewidth=1)
+    spectrum.set(xlabel="Frequency from the centre, MHz", ylabel="Power density, dBFS over the band")
+    spectrum.legend()
+    symbols = np.reshape(plots.get("symbols", []), (-1, 2))
+    points.scatter(symbols[:, 0], symbols[:, 1], s=3, color=_COLOURS[1], alpha=0.5, linewidths=0)
+    points.set(
+        xlabel="I",
+        ylabel="Q",
+        aspect="equal",
+        xlim=(-1.7, 1.7),
+        ylim=(-1.7, 1.7),
+        title="" if "symbols" in plots else "No frames",
+    )
+    return figure
+
+
 def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     """Each figure's file name, caption and drawing."""
+    if "plots" in results:
+        yield "link", "The received spectrum, and the equalised symbols.", _link(results["plots"])
     if "compare" in results:
         caption = "Error rates with 95% intervals. A three-pointed mark is the upper bound of a point without errors."
         yield "error_rates", caption, _error_rates(results["setups"])
     if "setups" in results:
-        yield "constellations", "The points that each setup sends, with their labels.", _constellations(results["setups"])
-        caption = "BMI against transmitter updates. Exploration noise lowers the curve; the marks are measured without it."
+        yield (
+            "constellations",
+            "The points that each setup sends, with their labels.",
+            _constellations(results["setups"]),
+        )
+        caption = (
+            "BMI against transmitter updates. Exploration noise lowers the curve; the marks are measured without it."
+        )
         yield "learning", caption, _learning(results["setups"])
     if models := channel_models(results):
-        yield "frequency_response", "Measured and generated frequency response, on held-out data.", _responses(models)
+        yield (
+            "frequency_response",
+            "Measured and generated frequency response, on held-out data.",
+            _responses(models),
+        )
     if "onebit" in results:
-        caption = "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error."
+        caption = (
+            "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error."
+        )
         yield "nmse", caption, _nmse(results["onebit"], list(results["nmse_db"]))

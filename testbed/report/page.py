@@ -41,4 +41,7 @@ def write_report(folder: Path, results: Results) -> None:
         pictures.append((caption, base64.b64encode(_save(figure, folder / "figures" / f"{name}.png")).decode()))
         _save(figure, folder / "figures" / f"{name}.pdf")
     template = Environment(autoescape=True).from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
-    write_whole(folder / "report.html", template.render(results=results, tables=summary_tables(results), pictures=pictures))
+    write_whole(
+        folder / "report.html",
+        template.render(results=results, tables=summary_tables(results), pictures=pictures),
+    )

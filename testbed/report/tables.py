@@ -28,7 +28,15 @@ def _setups(results: Results) -> Table:
     rows, notes = [], ["BMI is in bits a symbol, on frames that training never saw."]
     for name, setup in setups.items():
         bmi = _number(setup["bmi"], 3) + ("*" if setup.get("bmi_is_predicted") else "")
-        rows.append([name, bmi, _number(setup.get("bmi_snr_db"), 1), str(setup["tx_updates"]), _number(setup["airtime_s"], 1)])
+        rows.append(
+            [
+                name,
+                bmi,
+                _number(setup.get("bmi_snr_db"), 1),
+                str(setup["tx_updates"]),
+                _number(setup["airtime_s"], 1),
+            ]
+        )
         if compared:
             required, gain = setup["required_snr_db"], setup["gain_over"].get(baseline, {})
             rows[-1][1:1] = [
@@ -40,7 +48,9 @@ def _setups(results: Results) -> Table:
     if compared:
         header[1:1] = ["Required SNR, dB", f"Gain over {baseline}, dB"]
         how = "adding noise to the raw captures" if compared["sweep"] == "noise" else "lowering the transmit gain"
-        distortion = "below the noise" if compared["distortion_db"] is None else f"at {compared['distortion_db']:.1f} dB"
+        distortion = (
+            "below the noise" if compared["distortion_db"] is None else f"at {compared['distortion_db']:.1f} dB"
+        )
         notes.insert(
             0,
             "Required SNR is Es/N0 at block error rate 0.01, lost frames included, with 95% bootstrap intervals over "
@@ -51,7 +61,9 @@ def _setups(results: Results) -> Table:
 
 
 def channel_models(results: Results) -> dict[str, Any]:
-    trained = {name: setup["channel_model"] for name, setup in results.get("setups", {}).items() if "channel_model" in setup}
+    trained = {
+        name: setup["channel_model"] for name, setup in results.get("setups", {}).items() if "channel_model" in setup
+    }
     return dict(results.get("channel_models", trained))
 
 
@@ -60,7 +72,10 @@ def _channel_models(results: Results) -> Table:
     return Table(
         "Channel model",
         ["Model", "Residual, dB", "Generated noise, dB", "Response error, dB", "Lag"],
-        [[name, *(_number(model[key], 1) for key in keys), str(model["lag"])] for name, model in channel_models(results).items()],
+        [
+            [name, *(_number(model[key], 1) for key in keys), str(model["lag"])]
+            for name, model in channel_models(results).items()
+        ],
         "On held-out data, relative to the received power. The residual is what the model's mean leaves unexplained; "
         "a perfect model generates just as much noise.",
     )
@@ -72,31 +87,87 @@ def _onebit(results: Results) -> Table:
         if (point["snr_db"], point["pilot_symbols"]) == (run["snr_db"], run["pilot_symbols"]):
             method = point["method"]
             interval = None if point["low_db"] is None else [point["low_db"], point["high_db"]]
-            remarks = {"told the prior": method in run["told_the_prior"], "limited by the reference": point["near_reference"]}
+            remarks = {
+                "told the prior": method in run["told_the_prior"],
+                "limited by the reference": point["near_reference"],
+            }
             remark = "; ".join(text for text, applies in remarks.items() if applies)
-            rows.append([method, _number(point["nmse_db"], 1, interval), _number(results["seconds"][method], 3), remark])
+            rows.append(
+                [
+                    method,
+                    _number(point["nmse_db"], 1, interval),
+                    _number(results["seconds"][method], 3),
+                    remark,
+                ]
+            )
     return Table(
         "One-bit channel estimation",
         ["Method", "NMSE, dB", "Seconds", "Remark"],
         rows,
-        f"{run['users']} users, {run['antennas']} antennas, {run['subcarriers']} subcarriers, {run['pilot_symbols']} pilot "
-        f"symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over {run['draws']} soundings. The reference is a "
-        f"full-resolution estimate from separate symbols, with its own error at {run['reference_error_db']:.1f} dB; an NMSE "
+        f"{run['users']} users, {run['antennas']} antennas, {run['subcarriers']} "
+        f"subcarriers, {run['pilot_symbols']} pilot "
+        f"symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over "
+        f"{run['draws']} soundings. The reference is a "
+        "full-resolution estimate from separate symbols, with its own error at "
+        f"{run['reference_error_db']:.1f} dB; an NMSE "
         f"within 6 dB of that is limited by it. Synchronisation: {run['synchronisation']}.",
     )
 
 
 def _data_set(results: Results) -> Table:
     counts = [str(results[key]) for key in ("captures", "frames_sent", "frames_found")]
-    return Table("Data set", ["Captures", "Frames sent", "Frames found", "Airtime, s"], [[*counts, _number(results["airtime_s"])]])
+    return Table(
+        "Data set",
+        ["Captures", "Frames sent", "Frames found", "Airtime, s"],
+        [[*counts, _number(results["airtime_s"])]],
+    )
+
+
+def _link(results: Results) -> Table:
+    def each(key: str) -> str:
+        return ", ".join(f"{value:.1f}" for value in results.get(key, []))
+
+    found = results["frames_found"] > 0
+    offset = None if results["cfo_hz"] is None else f"{results['cfo_hz']:+.0f} Hz, {results['cfo_ppm']:+.2f} ppm"
+    rows = {
+        "Level, dBFS": each("level_dbfs"),
+        "Receive gain, dB": each("rx_gain_db"),
+        "Clipped values": f"{results['clipped_share']:.3%}",
+        "SNR, dB": found and _number(results["snr_db"], 1),
+        "EVM, dB": found and _number(results["evm_db"], 1),
+        "Carrier offset": offset,
+        "Delay spread, ns": found and _number(1e9 * results["delay_spread_s"], 0),
+        "SNR by user, dB": each("snr_db_by_user"),
+        "SNR by antenna, dB": each("snr_db_by_antenna"),
+        "Frames found": f"{results['frames_found']} of {results['frames_sent']}",
+        "Block errors": f"{results['block_errors']} of {results['blocks']}",
+    }
+    return Table(
+        "Link",
+        ["Figure", "Value"],
+        [[name, value] for name, value in rows.items() if value],
+        "The link is good." * results["ok"],
+    )
+
+
+def _problems(results: Results) -> Table:
+    return Table("What to change", ["Problem", "Remedy"], [list(problem) for problem in results["problems"].items()])
+
+
+def _discarded(results: Results) -> Table:
+    rows = [[cause, str(count)] for cause, count in results["discarded_captures"].items()]
+    return Table("Captures thrown away", ["Cause", "Count"], rows)
 
 
 def summary_tables(results: Results) -> list[Table]:
     sections = [
+        ("problems" in results, _link),
+        (bool(results.get("problems")), _problems),
         ("captures" in results, _data_set),
         ("setups" in results, _setups),
         (bool(channel_models(results)), _channel_models),
         ("onebit" in results, _onebit),
+        (bool(results["discarded_captures"]), _discarded),
     ]
     return [build(results) for present, build in sections if present]
 

@@ -18,5 +18,6 @@ def print_summary(results: Results, folder: Path) -> None:
         for row in summary.rows:
             table.add_row(*row)
         console.print(table)
-        console.print(summary.note, style="dim", end="\n\n")
+        if summary.note:
+            console.print(summary.note, style="dim", end="\n\n")
     console.print(f"Samples from: {'; '.join(results['sources'])}\nReport: {folder / 'report.html'}", soft_wrap=True)

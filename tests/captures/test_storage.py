@@ -50,8 +50,16 @@ def test_a_stored_capture_is_enough_to_find_its_frames():
     [
         (".sigmf-data", lambda content: content[:-4], "checksum"),
         (".sigmf-meta", lambda content: content[:200], "Cannot read"),
-        (".sigmf-meta", lambda content: content.replace(b"testbed:request", b"other"), "not a testbed capture"),
-        (".sigmf-meta", lambda content: content.replace(b'format_version": 1', b'format_version": 99'), "newer"),
+        (
+            ".sigmf-meta",
+            lambda content: content.replace(b"testbed:request", b"other"),
+            "not a testbed capture",
+        ),
+        (
+            ".sigmf-meta",
+            lambda content: content.replace(b'format_version": 1', b'format_version": 99'),
+            "newer",
+        ),
     ],
 )
 def test_damage_is_named(suffix, damage, message):

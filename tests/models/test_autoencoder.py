@@ -19,7 +19,9 @@ def plan_for(settings):
     with seeded(0):
         model = Autoencoder(config.autoencoder)
     layout = block_layout(config.code, model.bits)
-    return TrainingPlan(model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, seed=0)
+    return TrainingPlan(
+        model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, seed=0
+    )
 
 
 def train(trainer):
@@ -47,7 +49,9 @@ def test_gradients_through_ofdm_find_points_better_than_qam():
 
 
 def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
-    plan = plan_for({"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500})
+    plan = plan_for(
+        {"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500}
+    )
     train(WarmUp(plan))
     assert losses_on_awgn(plan, 0, 6.4, 300, rng).bmi == pytest.approx(QAM_BMI, abs=0.025)
     # Between the levels 1 and 3, the outer one speaks for a larger sign LLR than the inner one.
@@ -69,8 +73,15 @@ def test_words_that_decode_still_give_a_gradient_through_the_decoder(demapper, r
 @pytest.mark.parametrize("bits", range(2, 9))
 @pytest.mark.parametrize(("setup", "demapper", "iterations"), [("rl", "likelihood", 0), ("sim", "prior-fed", 2)])
 def test_every_size_trains_and_keeps_mean_0_and_power_1(bits, setup, demapper, iterations):
-    settings = {"autoencoder.bits_per_symbol": bits, "autoencoder.demapper": demapper, "training.decoder_iterations": iterations}
-    points = np.array(testbed.run("train", TINY | settings | {"training.setup": setup})["constellation"]) @ [1, 1j]
+    settings = {
+        "autoencoder.bits_per_symbol": bits,
+        "autoencoder.demapper": demapper,
+        "training.decoder_iterations": iterations,
+    }
+    points = np.array(testbed.run("train", TINY | settings | {"training.setup": setup})["constellation"]) @ [
+        1,
+        1j,
+    ]
     assert (points.size, abs(points.mean()), np.mean(abs(points) ** 2)) == pytest.approx((2**bits, 0, 1), abs=1e-5)
     assert not np.allclose(points, testbed.qam(bits), atol=1e-3)
 

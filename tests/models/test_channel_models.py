@@ -24,7 +24,11 @@ def test_the_wgan_learns_taps_lag_scale_and_dc(lag, rng):
 
 
 def test_the_wgan_fits_a_measured_amplifier_better_than_one_gain(data):
-    results = testbed.run("fit", {"channel_model.kind": "wgan", "channel_model.steps": 1500}, recording=data / "io_pairs/opendpd_dpa_200mhz.npz")
+    results = testbed.run(
+        "fit",
+        {"channel_model.kind": "wgan", "channel_model.steps": 1500},
+        recording=data / "io_pairs/opendpd_dpa_200mhz.npz",
+    )
     # A complex gain alone leaves -19.7 dB.
     assert results["channel_models"]["wgan"]["mean_error_db"] < -22
     assert results["channel_models"]["wgan"]["response_error_db"] < -25
@@ -35,7 +39,11 @@ def test_the_wgan_fits_a_measured_amplifier_better_than_one_gain(data):
 
 @pytest.mark.parametrize(
     ("received", "message"),
-    [(np.ones((2, 999)), "same shape"), (np.zeros((1, 999)), "silent"), (np.full((1, 999), np.nan), "finite")],
+    [
+        (np.ones((2, 999)), "same shape"),
+        (np.zeros((1, 999)), "silent"),
+        (np.full((1, 999), np.nan), "finite"),
+    ],
 )
 def test_unusable_pairs_are_refused(received, message, rng):
     with pytest.raises(testbed.DataError, match=message):

@@ -23,11 +23,18 @@ def qam_blocks(bits, snr_db, count, rng):
     layout, points, level = block_layout(testbed.CodeFormat(), bits), testbed.qam(bits), 10 ** (-snr_db / 10)
     information, labels = layout.draw(count, seed=1)
     symbols = points[labels] + level**0.5 * noise(rng, *labels.shape)
-    return layout, information, labels, (WithExactPriors(exact_demapper(points), 2**bits), symbols, np.full(labels.shape, level, "f4"))
+    return (
+        layout,
+        information,
+        labels,
+        (WithExactPriors(exact_demapper(points), 2**bits), symbols, np.full(labels.shape, level, "f4")),
+    )
 
 
 # The references are AFF3CT's and Sionna's, for 40 flooding sum-product iterations.
-@pytest.mark.parametrize(("ebn0_db", "count", "reference"), [(1.0, 2000, 0.30), (1.5, 4000, 0.021), (2.0, 30000, 0.00042)])
+@pytest.mark.parametrize(
+    ("ebn0_db", "count", "reference"), [(1.0, 2000, 0.30), (1.5, 4000, 0.021), (2.0, 30000, 0.00042)]
+)
 def test_block_error_rates_are_no_worse_than_the_reference(ebn0_db, count, reference, rng):
     code = testbed.LdpcCode(1296, "1/2")
     bits, llrs = bpsk(code, ebn0_db, count, rng)
@@ -37,12 +44,18 @@ def test_block_error_rates_are_no_worse_than_the_reference(ebn0_db, count, refer
 @pytest.mark.parametrize(("snr_db", "count", "reference"), [(6.5, 1500, 0.13), (7.0, 5000, 0.009)])
 def test_16_qam_without_idd_is_no_worse_than_the_reference(snr_db, count, reference, rng):
     layout, information, _, received = qam_blocks(4, snr_db, count, rng)
-    assert reference / 4 < (decode_blocks(*received, layout, 40, feedback=False) != information).any(axis=1).mean() <= reference
+    assert (
+        reference / 4
+        < (decode_blocks(*received, layout, 40, feedback=False) != information).any(axis=1).mean()
+        <= reference
+    )
 
 
 def test_idd_beats_one_demapping_and_the_reference(rng):
     layout, information, _, received = qam_blocks(4, 6.82, 4000, rng)
-    once, iterated = ((decode_blocks(*received, layout, 40, idd) != information).any(axis=1).mean() for idd in (False, True))
+    once, iterated = (
+        (decode_blocks(*received, layout, 40, idd) != information).any(axis=1).mean() for idd in (False, True)
+    )
     assert iterated < 0.8 * once
     assert iterated < 0.01
 
@@ -60,7 +73,10 @@ def test_the_differentiable_decoder_meets_the_reference_and_the_counting_one(rng
 
 def test_the_decoders_gradient_is_right(rng):
     code = testbed.LdpcCode(648, "1/2")
-    decoder, llrs = BeliefPropagation(code), torch.from_numpy(bpsk(code, 1.0, 1, rng)[1]).double().requires_grad_()
+    decoder, llrs = (
+        BeliefPropagation(code),
+        torch.from_numpy(bpsk(code, 1.0, 1, rng)[1]).double().requires_grad_(),
+    )
 
     def two_iterations(channel):
         extrinsic, messages = decoder(channel)
@@ -98,7 +114,11 @@ def test_erasures_certainty_and_nonsense(rng):
 
 @pytest.mark.parametrize("as_array", [np.asarray, torch.from_numpy])
 def test_priors_combine_by_bayes_rule(as_array, rng):
-    scores, priors, bits = 3 * rng.standard_normal((1, 8, 5), "f4"), 4 * rng.standard_normal((1, 3, 5), "f4"), label_bits(3)
+    scores, priors, bits = (
+        3 * rng.standard_normal((1, 8, 5), "f4"),
+        4 * rng.standard_normal((1, 3, 5), "f4"),
+        label_bits(3),
+    )
     llrs = np.asarray(combine_priors(as_array(scores), as_array(priors)))
     for bit in range(3):
         others = scores[0] - np.delete(bits, bit, axis=1) @ np.delete(priors[0], bit, axis=0)
@@ -111,4 +131,6 @@ def test_every_size_decodes_and_has_its_theoretical_bmi(bits, rng):
     snr_db = 2.5 * bits
     layout, information, labels, received = qam_blocks(bits, snr_db, 200, rng)
     assert np.array_equal(decode_blocks(*received, layout, 40), information)
-    assert bitwise_information(*received, labels, bits) == pytest.approx(quadrature_bmi(testbed.qam(bits), snr_db), abs=0.03)
+    assert bitwise_information(*received, labels, bits) == pytest.approx(
+        quadrature_bmi(testbed.qam(bits), snr_db), abs=0.03
+    )

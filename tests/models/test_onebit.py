@@ -25,20 +25,30 @@ def test_least_squares_has_the_error_that_bussgang_predicts(rng):
     signs, pilots, channel = sounding(rng, -10, antennas=64)
     gain_squared = 2 / np.pi / (4 + 10)
     error = (1 - 4 * gain_squared) / 20 / gain_squared
-    assert db(nmse(testbed.estimate_channel(signs, pilots, "bussgang-ls"), channel)) == pytest.approx(db(error / (1 + error)), abs=0.3)
+    assert db(nmse(testbed.estimate_channel(signs, pilots, "bussgang-ls"), channel)) == pytest.approx(
+        db(error / (1 + error)), abs=0.3
+    )
 
 
 @pytest.mark.parametrize(("snr_db", "reference_db"), [(0, -15.9), (10, -15.2)])
 def test_lmmse_meets_the_reference_figure_and_loses_little_untold(snr_db, reference_db, rng):
     signs, pilots, channel = sounding(rng, snr_db, antennas=64)
-    told = db(nmse(run_estimator("blmmse", signs, pilots, Context(Prior(PATHS @ PATHS.conj().T, 10 ** (-snr_db / 10)))), channel))
+    told = db(
+        nmse(
+            run_estimator("blmmse", signs, pilots, Context(Prior(PATHS @ PATHS.conj().T, 10 ** (-snr_db / 10)))),
+            channel,
+        )
+    )
     assert told == pytest.approx(reference_db, abs=1.2)
     assert db(nmse(testbed.estimate_channel(signs, pilots, "blmmse"), channel)) < told + 1
 
 
 def test_stage_one_nears_least_squares_and_stage_two_gains_4_db(rng):
     signs, pilots, channel = sounding(rng, 0)
-    errors = {method: db(nmse(testbed.estimate_channel(signs, pilots, method), channel)) for method in ("bussgang-ls", "stage-one", "two-stage")}
+    errors = {
+        method: db(nmse(testbed.estimate_channel(signs, pilots, method), channel))
+        for method in ("bussgang-ls", "stage-one", "two-stage")
+    }
     assert errors["stage-one"] == pytest.approx(errors["bussgang-ls"], abs=0.5)
     assert errors["two-stage"] < errors["bussgang-ls"] - 4
 
@@ -48,7 +58,9 @@ def test_stage_one_nears_least_squares_and_stage_two_gains_4_db(rng):
 def test_every_method_handles_small_arrays_and_unused_subcarriers(method, users, antennas, rng):
     _, pilots, channel = sounding(rng, 0, users, antennas)
     pilots[..., 27:38] = channel[..., 27:38] = 0
-    received = np.fft.ifft(np.einsum("kmn,ktn->mtn", channel, pilots), norm="ortho") + 0.5 * noise(rng, antennas, 20, 64)
+    received = np.fft.ifft(np.einsum("kmn,ktn->mtn", channel, pilots), norm="ortho") + 0.5 * noise(
+        rng, antennas, 20, 64
+    )
     estimate = testbed.estimate_channel(np.sign(received.real) + 1j * np.sign(received.imag), pilots, method)
     assert estimate.shape == channel.shape
     assert db(nmse(estimate, channel)) < -8

@@ -45,7 +45,7 @@ def frames(bits=4, **options):
 
 
 def measure(request, preset="awgn", settings=None, **sim):
-    with testbed.open_station({"sim": {"preset": preset} | sim} | (settings or {})) as station:
+    with testbed.open_station({"sim": {"preset": preset} | sim, "radio.retune": False} | (settings or {})) as station:
         return station.measure(request)
 
 
@@ -63,7 +63,10 @@ def quadrature_bmi(points, snr_db):
     points = points @ [1, 1j] if points.ndim == 2 else points
     bits = int(np.log2(points.size))
     nodes, weights = np.polynomial.hermite.hermgauss(16)
-    offsets, weights = ((nodes[:, None] + 1j * nodes) * level**0.5).ravel(), np.outer(weights, weights).ravel() / np.pi
+    offsets, weights = (
+        ((nodes[:, None] + 1j * nodes) * level**0.5).ravel(),
+        np.outer(weights, weights).ravel() / np.pi,
+    )
     likelihood = np.exp(-(np.abs(points[:, None, None] + offsets[:, None] - points) ** 2) / level)
     labels = (np.arange(points.size)[:, None] >> np.arange(bits)) & 1
     same = [(likelihood * (bit[:, None, None] == bit)).sum(axis=-1) for bit in labels.T]

@@ -41,7 +41,10 @@ def test_init_writes_a_config_that_is_picked_up_and_never_overwritten():
 
 def test_a_mistake_gives_a_message_and_no_traceback():
     done = cli("train", "--set", "training.tx_update=3")
-    assert (done.returncode, done.stderr) == (2, "Error: training.tx_update: is not a setting. Did you mean training.tx_updates?\n")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Error: training.tx_update: is not a setting. Did you mean training.tx_updates?\n",
+    )
 
 
 def test_neither_a_finished_run_nor_a_users_files_are_overwritten():
@@ -79,7 +82,9 @@ def test_stored_captures_train_and_estimate_without_a_radio(monkeypatch):
 LINEAR = {"onebit.methods": ["bussgang-ls", "blmmse"], "onebit.draws": 2}
 
 
-@pytest.mark.parametrize(("preset", "snr_db", "expected_db"), [("epa", 0, -7.0), ("epa", 10, -8.4), ("pluto-pair", 10, -9.9)])
+@pytest.mark.parametrize(
+    ("preset", "snr_db", "expected_db"), [("epa", 0, -7.0), ("epa", 10, -8.4), ("pluto-pair", 10, -9.9)]
+)
 def test_onebit_through_the_station_meets_the_reference_figures(preset, snr_db, expected_db):
     results = testbed.run("onebit", LINEAR | {"sim.preset": preset, "sim.snr_db": snr_db, "onebit.snr_db": [-10]})
     assert results["nmse_db"]["bussgang-ls"] == pytest.approx(expected_db, abs=1)
@@ -89,13 +94,21 @@ def test_onebit_through_the_station_meets_the_reference_figures(preset, snr_db, 
 
 
 def test_an_nmse_near_the_references_own_error_is_flagged():
-    settings = {"sim.preset": "epa", "sim.snr_db": 0, "onebit.reference_ratio": 2, "onebit.snr_db": [], "onebit.pilot_counts": []}
+    settings = {
+        "sim.preset": "epa",
+        "sim.snr_db": 0,
+        "onebit.reference_ratio": 2,
+        "onebit.snr_db": [],
+        "onebit.pilot_counts": [],
+    }
     results = testbed.run("onebit", LINEAR | settings)
     assert [point["near_reference"] for point in results["onebit"]["points"]] == [False, True]
     assert "limited by the reference" in Path(results["folder"], "report.html").read_text()
 
 
-@pytest.mark.parametrize(("name", "antennas", "bound_db"), [("kuleuven_static_ula16", 16, -7), ("renew_uplink8_take3", 8, -3)])
+@pytest.mark.parametrize(
+    ("name", "antennas", "bound_db"), [("kuleuven_static_ula16", 16, -7), ("renew_uplink8_take3", 8, -3)]
+)
 def test_onebit_runs_on_real_arrays(name, antennas, bound_db, data):
     results = testbed.run("onebit", LINEAR, recording=data / f"mimo_channels/{name}.npz")
     assert results["onebit"]["antennas"] == antennas

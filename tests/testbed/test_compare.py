@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY, frames, measure
 
 import testbed
-from testbed.experiments.error_counting import Tally, count_errors, decode_frames
+from testbed.experiments.error_counting import Decoded, Tally, count_errors, decode_frames
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.radio.station import LocalStation
 from testbed.radio.waveform import payload
@@ -23,7 +23,10 @@ def requests(monkeypatch):
 
 @pytest.mark.parametrize("sweep", ["noise", "gain"])
 def test_qam_on_awgn_needs_the_snr_of_the_reference(sweep):
-    settings = {"sim.preset": "awgn", "compare": {"setups": ["qam-csi"], "sweep": sweep, "snr_db": [6.5, 6.75, 7.0], "blocks": 3000}}
+    settings = {
+        "sim.preset": "awgn",
+        "compare": {"setups": ["qam-csi"], "sweep": sweep, "snr_db": [6.5, 6.75, 7.0], "blocks": 3000},
+    }
     results = testbed.run("compare", settings)
     setup = results["setups"]["qam-csi"]
     # Perfect synchronisation and a flooding decoder need 6.82 dB.
@@ -46,8 +49,8 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
     def decode_and_count():
         reception, tally = receive(samples, request), Tally()
         decoded = decode_frames(reception, request, demapper, config.autoencoder)
-        count_errors(tally, request, reception.indices, decoded)
-        return decoded, tally.block_errors[0].sum()
+        count_errors(tally, request, decoded)
+        return decoded.bits, tally.block_errors[0].sum()
 
     decoded, errors = decode_and_count()
     draw = payload.BlockLayout.draw
@@ -59,20 +62,33 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
 
 def test_a_lost_frame_counts_as_errors():
     request, tally = frames(count=3), Tally()
-    count_errors(tally, request, np.array([2, 0]), payload.payload_of(request).information[[2, 0]])
-    assert (tally.block_errors[0].tolist(), tally.bit_errors[0].tolist(), tally.lost_frames) == ([0, 4, 0], [0, 1296, 0], 1)
+    count_errors(tally, request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]]))
+    assert (tally.block_errors[0].tolist(), tally.bit_errors[0].tolist(), tally.lost_frames) == (
+        [0, 4, 0],
+        [0, 1296, 0],
+        1,
+    )
 
 
 def test_setups_take_turns_on_seeds_that_training_never_saw(requests):
     testbed.run("compare", TINY | {"compare.setups": ["qam", "rl"], "compare.snr_db": [9.0]})
     training, evaluation = requests[:-8], requests[-8:]
     assert not {each.seed for each in training} & {each.seed for each in evaluation}
-    assert [np.array_equal(each.constellation, testbed.qam(4)) for each in evaluation] == [True, False, False, True] * 2
+    assert [np.array_equal(each.constellation, testbed.qam(4)) for each in evaluation] == [
+        True,
+        False,
+        False,
+        True,
+    ] * 2
     assert [each.seed for each in evaluation[::2]] == [each.seed for each in evaluation[1::2]]
 
 
 def test_stored_weights_give_the_result_of_the_run_that_made_them():
-    settings = TINY | {"compare.setups": ["qam-csi", "rl"], "compare.snr_db": [7.5], "autoencoder.bits_per_symbol": 3}
+    settings = TINY | {
+        "compare.setups": ["qam-csi", "rl"],
+        "compare.snr_db": [7.5],
+        "autoencoder.bits_per_symbol": 3,
+    }
     first = testbed.run("compare", settings, out="first")
     again = testbed.run("compare", {"compare.snr_db": [7.5], "compare.blocks": 64}, weights="first")
     assert list(again["setups"]) == ["qam", "qam-csi", "rl"]

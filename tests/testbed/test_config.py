@@ -59,7 +59,9 @@ def test_a_file_reads_the_same_however_it_was_saved():
     assert testbed.load_config("typed.toml").model_dump() == testbed.load_config("clean.toml").model_dump()
 
 
-@pytest.mark.parametrize("content", [b"[sim", "seed = 1".encode("utf-16"), b"a = " + b"[" * 9999, b"#" * 2**21], ids=range(4))
+@pytest.mark.parametrize(
+    "content", [b"[sim", "seed = 1".encode("utf-16"), b"a = " + b"[" * 9999, b"#" * 2**21], ids=range(4)
+)
 def test_an_unreadable_file_is_named(content):
     Path("bad.toml").write_bytes(content)
     with pytest.raises(testbed.ConfigError, match=r"Cannot read bad\.toml"):
@@ -74,7 +76,8 @@ def test_a_preset_gives_defaults_that_keys_and_later_presets_replace():
 
 
 @pytest.mark.parametrize(
-    ("text", "value"), [("k=3", 3), ("k=awgn", "awgn"), ('k="3"', "3"), ("k=[1, 2]", [1, 2]), ("k=[qam, rl]", ["qam", "rl"])]
+    ("text", "value"),
+    [("k=3", 3), ("k=awgn", "awgn"), ('k="3"', "3"), ("k=[1, 2]", [1, 2]), ("k=[qam, rl]", ["qam", "rl"])],
 )
 def test_overrides_are_toml_with_optional_quotes(text, value):
     assert parse_override(text) == ("k", value)
@@ -95,7 +98,9 @@ SCALARS = st.one_of(st.booleans(), st.integers(), st.floats(), st.text(max_size=
 KEYS = st.sampled_from([key for key, _ in all_settings()] + ["sim", "radio", "radio.tx", "seed.x", ""])
 
 
-@given(st.dictionaries(KEYS, st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3), max_leaves=4), max_size=3))
+@given(
+    st.dictionaries(KEYS, st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3), max_leaves=4), max_size=3)
+)
 def test_any_settings_give_a_config_or_a_named_error(settings):
     with contextlib.suppress(testbed.ConfigError):
         assert testbed.load_config(settings).seed >= 0

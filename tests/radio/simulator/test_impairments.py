@@ -49,7 +49,9 @@ def test_each_mixer_adds_its_image_and_its_dc():
 @pytest.mark.parametrize("smoothness", [1.0, 2.0])
 def test_the_amplifier_follows_rapps_curve(drive_db, smoothness):
     request = tones(1000, amplitude=LEVEL * 10 ** (drive_db / 20))
-    gain = spectrum(request, amplifier_saturation_db=8.0, amplifier_smoothness=smoothness)[1000] / spectrum(request)[1000]
+    gain = (
+        spectrum(request, amplifier_saturation_db=8.0, amplifier_smoothness=smoothness)[1000] / spectrum(request)[1000]
+    )
     assert gain == pytest.approx((1 + 10 ** (smoothness * (drive_db - 8) / 10)) ** (-0.5 / smoothness), abs=1e-3)
 
 
@@ -68,7 +70,10 @@ def test_regrowth_beyond_the_band_is_filtered_and_does_not_alias():
 def test_with_memory_compression_depends_on_frequency():
     def compression(cycles):
         memory = {"amplifier_memory": [1.0, 0.5]}
-        return abs(spectrum(tones(cycles), amplifier_saturation_db=2.0, **memory)[cycles] / spectrum(tones(cycles), **memory)[cycles])
+        return abs(
+            spectrum(tones(cycles), amplifier_saturation_db=2.0, **memory)[cycles]
+            / spectrum(tones(cycles), **memory)[cycles]
+        )
 
     drives = [(compression(cycles) ** -4 - 1) ** 0.5 for cycles in (0, N // 4)]
     assert drives[0] / drives[1] == pytest.approx(1.5**2 / 1.25, rel=0.01)
@@ -87,12 +92,16 @@ def test_an_offset_pushes_signal_out_of_the_band():
 def test_phase_noise_has_the_stated_linewidth():
     samples = heard(tones(0), phase_noise_hz=5e3)
     for lag in (10, 50):
-        assert abs(np.vdot(samples[:-lag], samples[lag:]) / np.vdot(samples, samples)) == pytest.approx(np.exp(-np.pi * 5e3 * lag / 2e6), abs=0.03)
+        assert abs(np.vdot(samples[:-lag], samples[lag:]) / np.vdot(samples, samples)) == pytest.approx(
+            np.exp(-np.pi * 5e3 * lag / 2e6), abs=0.03
+        )
 
 
 @pytest.mark.parametrize("fractional", [False, True])
 def test_the_delay_is_unknown_and_whole_unless_asked(fractional):
-    lines = [spectrum(tones(1, N // 4).model_copy(update={"seed": seed}), fractional_delay=fractional) for seed in range(30)]
+    lines = [
+        spectrum(tones(1, N // 4).model_copy(update={"seed": seed}), fractional_delay=fractional) for seed in range(30)
+    ]
     assert stats.kstest([np.angle(each[1]) / (2 * np.pi) % 1 for each in lines], "uniform").pvalue > 0.01
     assert (abs(np.mean([np.exp(4j * np.angle(each[N // 4])) for each in lines])) < 0.5) == fractional
 

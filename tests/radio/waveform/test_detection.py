@@ -20,10 +20,14 @@ def test_999_of_1000_frames_are_found_at_5_db_with_offsets_up_to_8_percent(taps,
     for seed, offset in enumerate(np.linspace(-0.08, 0.08, 41)):
         delay = rng.integers(100, 200)
         samples = np.convolve(np.pad(waveform_of(frames(count=100, seed=seed))[0], (delay, 0)), taps)
-        samples = samples * np.exp(2j * np.pi * offset * np.arange(samples.size)) + noise_std(5) * noise(rng, samples.size)
+        samples = samples * np.exp(2j * np.pi * offset * np.arange(samples.size)) + noise_std(5) * noise(
+            rng, samples.size
+        )
         detected = testbed.find_frames(samples, 2e6)
         reported += len(detected)
-        found += sum((frame.start - delay + 4) % 2800 <= 8 and abs(frame.cfo_hz - offset * 2e6) < 3e3 for frame in detected)
+        found += sum(
+            (frame.start - delay + 4) % 2800 <= 8 and abs(frame.cfo_hz - offset * 2e6) < 3e3 for frame in detected
+        )
     assert found >= 0.999 * 4100
     assert reported == found
 
@@ -34,7 +38,11 @@ def test_real_wifi_packets_are_found_and_nothing_inside_them(shift, data):
     assert len(rows) > 200
     for name in {row["file"] for row in rows}:
         path = data / "wifi_iq" / name
-        samples = loadmat(path)["signal"].ravel() if path.suffix == ".mat" else np.fromfile(path, "<i2").astype("f4").view("c8")
+        samples = (
+            loadmat(path)["signal"].ravel()
+            if path.suffix == ".mat"
+            else np.fromfile(path, "<i2").astype("f4").view("c8")
+        )
         found = testbed.find_frames(np.pad(samples, (shift, 0)), 20e6)
         for row in (row for row in rows if row["file"] == name):
             start, end = int(row["start"]) + shift, int(row["end"] or 0) + shift
@@ -67,7 +75,11 @@ def test_silence_and_short_input_hold_no_frames(length):
 
 @pytest.mark.parametrize(
     ("samples", "message"),
-    [(np.full(999, np.nan, complex), "NaN"), (np.ones(999), "complex"), (np.ones((999, 2), complex), "Transpose")],
+    [
+        (np.full(999, np.nan, complex), "NaN"),
+        (np.ones(999), "complex"),
+        (np.ones((999, 2), complex), "Transpose"),
+    ],
 )
 def test_unusable_samples_are_refused(samples, message):
     with pytest.raises(testbed.DataError, match=message):

@@ -22,13 +22,22 @@ def test_streams_are_pinned_because_stored_captures_depend_on_them():
         np.rint(100 * waveform_of(request)[0, :600].view(np.float32)).astype("<i2"),
     ]
     assert hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16] == "c4b9745aba0971d4"
-    assert streams.gaussian((2,), 7, "exploration") == pytest.approx([(-0.285814-0.378054j), (-0.604819-0.261834j)], abs=1e-5)
+    assert streams.gaussian((2,), 7, "exploration") == pytest.approx(
+        [(-0.285814 - 0.378054j), (-0.604819 - 0.261834j)], abs=1e-5
+    )
 
 
 def test_the_preamble_is_that_of_the_standard():
     # IEEE 802.11a, tables G.4 and G.6, which scale the transform by 1/64.
     preamble = numerology(testbed.FrameFormat()).preamble / 8
-    expected = {1: -0.132 + 0.002j, 2: -0.013 - 0.079j, 3: 0.143 - 0.013j, 161: 0.012 - 0.098j, 192: 0.156, 193: -0.005 - 0.120j}
+    expected = {
+        1: -0.132 + 0.002j,
+        2: -0.013 - 0.079j,
+        3: 0.143 - 0.013j,
+        161: 0.012 - 0.098j,
+        192: 0.156,
+        193: -0.005 - 0.120j,
+    }
     assert preamble[list(expected)] == pytest.approx(list(expected.values()), abs=1e-3)
 
 
@@ -62,7 +71,11 @@ def test_sounding_pilots_are_orthogonal_on_every_subcarrier():
 def test_ofdm_turns_echoes_into_one_factor_a_subcarrier(as_array, rng):
     grid, taps = noise(rng, 3, 64), noise(rng, 9)
     samples = np.convolve(np.asarray(ofdm.modulate(as_array(grid), 16)), taps)[:240]
-    assert np.allclose(np.asarray(ofdm.demodulate(as_array(samples), 64, 16, advance=8)), grid * np.fft.fft(taps, 64), atol=1e-4)
+    assert np.allclose(
+        np.asarray(ofdm.demodulate(as_array(samples), 64, 16, advance=8)),
+        grid * np.fft.fft(taps, 64),
+        atol=1e-4,
+    )
 
 
 @pytest.mark.parametrize("frequency", [0.0, 0.2, -0.42])

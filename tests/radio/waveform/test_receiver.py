@@ -38,7 +38,9 @@ def test_all_frames_are_found_at_5_db_at_any_offset(offset_hz):
 
 @pytest.mark.parametrize("ppm", [-250.0, 50.0])
 def test_clock_drift_is_followed_through_a_long_capture(ppm):
-    reception, errors = receive_over(frames(count=600), settings={"radio.center_frequency_hz": 4e8}, clock_offset_ppm=ppm)
+    reception, errors = receive_over(
+        frames(count=600), settings={"radio.center_frequency_hz": 4e8}, clock_offset_ppm=ppm
+    )
     assert reception.indices.size == 600
     assert (1 / reception.timing.stretch - 1) * 1e6 == pytest.approx(ppm, abs=0.1)
     assert db(power(errors)) < -29
@@ -89,7 +91,10 @@ def test_aligned_samples_repeat_between_measurements_of_free_running_radios():
         request = frames(count=10, seed=seed)
         samples = measure(request, "pluto-pair").samples
         reception = receive(samples, request)
-        sent, received = waveform_of(request).reshape(10, -1)[reception.indices], aligned_samples(samples, reception)
+        sent, received = (
+            waveform_of(request).reshape(10, -1)[reception.indices],
+            aligned_samples(samples, reception),
+        )
         gains.append(np.vdot(sent, received) / np.vdot(sent, sent))
         assert db(power(received - gains[-1] * sent) / power(received)) < -19
     assert np.std(gains) < 0.02 * abs(gains[0])
@@ -101,7 +106,9 @@ ARRAY = {"radio.tx.channels": range(4), "radio.rx.channels": range(8)}
 @pytest.mark.parametrize("snr_db", [-5.0, 10.0])
 def test_a_soundings_reference_states_its_own_error(snr_db):
     request = testbed.Sounding()
-    clean, noisy = (receive_sounding(measure(request, "epa", ARRAY, snr_db=snr).samples, request) for snr in (60.0, snr_db))
+    clean, noisy = (
+        receive_sounding(measure(request, "epa", ARRAY, snr_db=snr).samples, request) for snr in (60.0, snr_db)
+    )
     # The two differ by a common gain, phase and delay, which no receiver can know.
     ramps = np.exp(2j * np.pi * np.linspace(-2, 2, 801)[:, None] * np.fft.fftfreq(64))
     products = (clean.reference.conj() * noisy.reference).sum(axis=(0, 1))

@@ -1,0 +1,1 @@
+"""The ADALM-Pluto, through pyadi-iio."""

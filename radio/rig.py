@@ -1,0 +1,149 @@
+"""From settings to open radios, and back to silence."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.errors import ConfigError, RadioError
+from testbed.captures.schema import Array
+from testbed.radio.frontend import Receiver, Transmitter
+from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
+from testbed.radio.pluto.device import PlutoDevice
+from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
+from testbed.radio.settings import FrontEndSettings, RadioSettings, ReceiverSettings, TransmitterSettings
+from testbed.radio.simulator.air import Air
+from testbed.radio.simulator.frontends import SimReceiver, SimTransmitter
+from testbed.radio.simulator.settings import SimSettings
+from testbed.radio.usrp.device import UsrpDevice, share_time
+from testbed.radio.usrp.receiver import UsrpReceiver
+from testbed.radio.usrp.transmitter import UsrpTransmitter
+
+# Rates that differ by less than this look like two crystals, which the receiver follows anyway.
+_RATE_TOLERANCE = 20e-6
+
+
+_DEVICES: dict[str, type[PlutoDevice | UsrpDevice]] = {"pluto": PlutoDevice, "usrp": UsrpDevice}
+
+
+class TransmitterGroup:
+    """Several transmitters as one, with their channels in order."""
+
+    def __init__(self, members: list[Transmitter]) -> None:
+        self._members = self._sending = members
+        self.channels = sum(member.channels for member in members)
+
+    @property
+    def sample_rate_hz(self) -> float:
+        return self._members[0].sample_rate_hz
+
+    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
+        parts = np.split(waveform, np.cumsum([member.channels for member in self._members])[:-1])
+        # One with nothing to send stays off.
+        sending = [(member, part) for member, part in zip(self._members, parts, strict=True) if part.any()]
+        self._sending = [member for member, _ in sending]
+        each = [member.start(part, center_frequency_hz, gain_backoff_db) for member, part in sending]
+        return each[0] | {"devices": each}
+
+    def confirm(self) -> None:
+        for member in self._sending:
+            member.confirm()
+
+    def stop(self) -> None:
+        with ExitStack() as steps:
+            for member in self._members:
+                steps.callback(member.stop)
+
+
+def _to_the_end(step: Callable[[], None]) -> None:
+    with uninterrupted():
+        step()
+
+
+class _Devices:
+    """Opens each device once, silent from the first moment to the last."""
+
+    def __init__(self, sample_rate_hz: float, cleanup: ExitStack) -> None:
+        self._sample_rate_hz, self._cleanup = sample_rate_hz, cleanup
+        self._open: dict[str | None, Any] = {}
+        self._timed: list[UsrpDevice] = []
+
+    def get(self, settings: FrontEndSettings) -> Any:
+        if settings.address not in self._open:
+            device = self._open[settings.address] = _DEVICES[settings.backend](settings.address or "")
+            self._cleanup.callback(device.release)
+            self._cleanup.callback(_to_the_end, device.ensure_silent)
+            device.ensure_silent()
+            if isinstance(device, PlutoDevice):
+                device.set_rate(self._sample_rate_hz)
+            else:
+                device.set_clock(settings)
+                self._timed += [device] if settings.shares_time else []
+        return self._open[settings.address]
+
+    def transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
+        together = all(side.shares_time for side in sides)
+        members: list[Transmitter] = [
+            PlutoTransmitter(self.get(group[0]), group[0])
+            if group[0].backend == "pluto"
+            else UsrpTransmitter([(self.get(side), side) for side in group], self._sample_rate_hz)
+            for group in ([sides] if together else [[side] for side in sides])
+        ]
+        require_one_rate([member.sample_rate_hz for member in members])
+        transmitter = members[0] if len(members) == 1 else TransmitterGroup(members)
+        self._cleanup.callback(_to_the_end, transmitter.stop)
+        return transmitter
+
+    def receiver(self, sides: list[ReceiverSettings]) -> Receiver:
+        if sides[0].backend == "pluto":
+            return PlutoReceiver(self.get(sides[0]), sides[0])
+        return UsrpReceiver([(self.get(side), side) for side in sides], self._sample_rate_hz)
+
+    def share_time(self) -> None:
+        """Last of all, since a change of the master clock resets a USRP's time."""
+        if sum(len(device.boards) for device in self._timed) > 1:
+            share_time(self._timed)
+
+
+def require_one_rate(rates: list[float]) -> None:
+    if max(rates) > min(rates) * (1 + _RATE_TOLERANCE):
+        raise ConfigError(
+            f"The radios round radio.sample_rate_hz differently, to {min(rates):.1f} and {max(rates):.1f} Hz. "
+            "Choose a rate that all of them can make, such as one of these."
+        )
+
+
+@contextmanager
+def open_rig(radio: RadioSettings, sim: SimSettings, seed: int) -> Iterator[tuple[Transmitter, Receiver]]:
+    if radio.is_simulated:
+        gains = [gain for side in radio.receivers for gain in side.starting_gains_db]
+        air = Air(sim, radio.center_frequency_hz, radio.sample_rate_hz, (len(gains), radio.transmit_channels), seed)
+        simulated = SimTransmitter(air)
+        yield simulated, SimReceiver(air, simulated, gains)
+        return
+    with exit_through_cleanup(), ExitStack() as cleanup:
+        devices = _Devices(radio.sample_rate_hz, cleanup)
+        transmitter, receiver = devices.transmitter(radio.transmitters), devices.receiver(radio.receivers)
+        require_one_rate([transmitter.sample_rate_hz, receiver.sample_rate_hz])
+        devices.share_time()
+        yield transmitter, receiver
+
+
+def silence_all(radio: RadioSettings) -> list[str]:
+    """Silence every real device in the settings, and return their names. One that fails does not stop the rest."""
+    real = {
+        side.address or "": side.backend for side in (*radio.transmitters, *radio.receivers) if side.backend in _DEVICES
+    }
+    names, failures = [], []
+    for address, backend in real.items():
+        try:
+            device = _DEVICES[backend](address)
+            _to_the_end(device.ensure_silent)
+            device.release()
+            names.append(device.name)
+        except RadioError as error:
+            failures.append(str(error))
+    if failures:
+        raise RadioError("\n".join([*failures, *(f"Silenced {name}." for name in names)]))
+    return names

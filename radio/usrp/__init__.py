@@ -1,0 +1,1 @@
+"""USRPs, through UHD."""

@@ -1,0 +1,130 @@
+"""`testbed check`: how good the link is, and what to change if it is not."""
+
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.capture import Capture
+from testbed.captures.request import CodedFrames, RawWaveform, Request
+from testbed.config import Config
+from testbed.experiments.advice import advise
+from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.error_counting import Tally, count_errors, decode_frames
+from testbed.models.decoding.demapping import WithExactPriors, exact_demapper
+from testbed.radio import diagnosis
+from testbed.radio.integrity import clipped_shares
+from testbed.radio.station import CLIPPING, RejectedCapture, short_sounding
+from testbed.radio.waveform.constellation import qam
+from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.receiver import Reception, receive
+from testbed.radio.waveform.signals import decibels, mean_power, power
+from testbed.radio.waveform.sounding import receive_sounding
+
+_FRAMES = 100
+_MAX_SAMPLES = 2**20
+_IDLE_SAMPLES = 2**17
+_PLOTTED_SYMBOLS = 3000
+
+
+def prepare(config: Config, inputs: Inputs) -> Config:
+    return config
+
+
+def _measure(bench: Bench, request: Request, name: str) -> Capture:
+    """Clipped samples are no use for anything else, but they are what this command is there to see."""
+    try:
+        return bench.measure(request, keep_as=name)
+    except RejectedCapture as error:
+        if error.capture is None or CLIPPING not in error.faults:
+            raise
+        bench.note_source(error.capture)
+        bench.discarded.update(error.faults)
+        return error.capture
+
+
+def run(bench: Bench) -> dict[str, Any]:
+    config = bench.config
+    count = max(2, min(_FRAMES, _MAX_SAMPLES // config.frame.length))
+    request = bench.frames(qam(config.autoencoder.bits_per_symbol), count, bench.seed("check"))
+    capture = _measure(bench, request, "frames")
+    idle = _measure(
+        bench, RawWaveform(samples=np.zeros(_IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle"
+    ).samples[0]
+    settings, samples = capture.settings, capture.samples
+    rate, reception = settings.sample_rate_hz, receive(samples, request)
+
+    tally, demapper = (
+        Tally(),
+        WithExactPriors(exact_demapper(request.constellation), request.constellation.size),
+    )
+    decoded = decode_frames(reception, request, demapper, config.autoencoder)
+    blocks = count_errors(tally, request, decoded)
+    interference = diagnosis.find_interference(idle)
+    heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))
+    frequencies, density = diagnosis.spectrum(samples[0])
+    results: dict[str, Any] = {
+        "frames_sent": count,
+        "frames_found": count - tally.lost_frames,
+        "blocks": blocks,
+        "block_errors": int(tally.block_errors[0].sum()),
+        "block_error_rate": float(tally.block_errors[0].sum() / blocks),
+        "level_dbfs": [decibels(level) for level in power(samples).mean(axis=1)],
+        "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
+        "rx_gain_db": settings.receiver["gain_db"],
+        "rise_db": decibels(heard / (quiet + 1e-20)),
+        "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard, 1e-20)),
+        "interference_offset_hz": interference
+        and interference.frequency
+        and interference.frequency * rate + settings.retune_hz,
+        "plots": {
+            "offset_hz": (frequencies * rate + settings.retune_hz).tolist(),
+            "sending_db": (10 * np.log10(density)).tolist(),
+            "idle_db": (10 * np.log10(diagnosis.spectrum(idle)[1])).tolist(),
+        },
+    }
+    results |= _quality(capture, request, reception) if reception else _why_none(capture, request)
+    if results["cfo_hz"] is not None:
+        results["cfo_ppm"] = 1e6 * results["cfo_hz"] / (settings.center_frequency_hz - settings.retune_hz)
+    if reception:
+        symbols = reception.symbols.ravel()[:_PLOTTED_SYMBOLS]
+        results["plots"]["symbols"] = np.round(np.c_[symbols.real, symbols.imag].astype(float), 3).tolist()
+        results |= _array(bench, capture)
+    problems = advise(results, config, rate)
+    return results | {"problems": problems, "ok": not problems}
+
+
+def _quality(capture: Capture, request: CodedFrames, reception: Reception) -> dict[str, Any]:
+    rate, echoes = capture.settings.sample_rate_hz, diagnosis.echoes(capture.samples, reception, request)
+    return {
+        "snr_db": reception.levels.snr_db,
+        "evm_db": decibels(diagnosis.error_vector_power(reception, request)),
+        "cfo_hz": reception.timing.offset * rate + capture.settings.retune_hz,
+        "compression_db": decibels(diagnosis.compression(reception, request)),
+        "delay_spread_s": echoes.spread / rate,
+        "echoes_beyond_prefix": echoes.beyond_prefix,
+        "echo_span_samples": echoes.span,
+    }
+
+
+def _why_none(capture: Capture, request: CodedFrames) -> dict[str, Any]:
+    offset = diagnosis.far_offset(capture.samples, request)
+    return {
+        "snr_db": None,
+        "cfo_hz": offset and offset * capture.settings.sample_rate_hz + capture.settings.retune_hz,
+        "mirrored": diagnosis.is_mirrored(capture.samples, request),
+    }
+
+
+def _array(bench: Bench, capture: Capture) -> dict[str, Any]:
+    """Coded frames use only the first channels, so a sounding looks at the others."""
+    users = bench.station.transmit_channels if bench.config.radio.transmits_in_step else 1
+    if users == len(capture.samples) == 1:
+        return {}
+    request = short_sounding(users, frame=bench.config.frame, seed=bench.seed("array"))
+    sounded = receive_sounding(_measure(bench, request, "array").samples, request)
+    used = sounded.reference[0, 0] != 0
+    snr = power(sounded.reference[..., used]).mean(axis=-1) / sounded.noise_power
+    return {
+        "snr_db_by_user": list(map(decibels, snr.mean(axis=1))),
+        "snr_db_by_antenna": list(map(decibels, snr.mean(axis=0))),
+    }
