@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: docs demo test lint setup
+.PHONY: faults bench radio-host docs demo test lint setup
 
 demo: setup
 	$(BIN)/testbed demo
@@ -27,3 +27,17 @@ $(VENV)/installed: pyproject.toml constraints.txt
 # Rewrites the two files that are made from the settings' own descriptions.
 docs: setup
 	$(BIN)/python -m testbed.config_docs
+
+# An environment without torch, for a computer that only serves, checks and captures.
+radio-host:
+	$(PYTHON) -m venv .venv-host
+	.venv-host/bin/pip install --quiet 'pip>=25.1'
+	.venv-host/bin/pip install --quiet --constraint constraints.txt --group radio-host pyadi-iio
+	.venv-host/bin/pip install --quiet --no-deps --editable .
+
+bench: setup
+	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/link.py
+
+faults: setup
+	$(BIN)/python tests/faults.py

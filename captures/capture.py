@@ -22,6 +22,8 @@ class Readback(Schema):
     converter_bits: int = Field(ge=2, le=16)
     transmitters: list[dict[str, Any]]
     receiver: dict[str, Any]
+    weights_sha256: str | None = None
+    """Of the constellation that the station sent, as little-endian complex64."""
     discarded: dict[str, int] = Field(default_factory=dict)
     """Tries at this capture that were thrown away, by cause."""
     time_utc: str | None = None

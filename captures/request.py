@@ -1,5 +1,6 @@
 """What a station is asked to send. A request is data: the samples follow from it alone."""
 
+import hashlib
 import math
 from typing import Annotated, Literal, Self
 
@@ -67,6 +68,11 @@ class _Request(Schema):
     gain_backoff_db: float = Field(0.0, ge=0, le=200)
     """Transmit gain below the configured one. No request can raise it."""
 
+    @property
+    def weights_sha256(self) -> str | None:
+        """Names the constellation, where there is one."""
+        return None
+
 
 class CodedFrames(_Request):
     """Frames of random LDPC codewords, mapped to a constellation."""
@@ -96,6 +102,10 @@ class CodedFrames(_Request):
     @property
     def bits_per_symbol(self) -> int:
         return self.constellation.size.bit_length() - 1
+
+    @property
+    def weights_sha256(self) -> str:
+        return hashlib.sha256(self.constellation.astype("<c8").tobytes()).hexdigest()
 
 
 class Sounding(_Request):
@@ -146,6 +156,12 @@ class RawWaveform(_Request):
 
 Request = CodedFrames | Sounding | RawWaveform
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
+
+
+def transmit_channels_of(request: Request) -> int:
+    if isinstance(request, RawWaveform):
+        return len(request.samples)
+    return request.users if isinstance(request, Sounding) else 1
 
 
 def symbols_per_block(code: CodeFormat, bits_per_symbol: int) -> int:

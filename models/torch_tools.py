@@ -38,7 +38,7 @@ class DecayingAdam:
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.parameters, self._rate = list(parameters), rate
-        fused = not any(parameter.is_complex() for parameter in self.parameters)
+        fused = all(each.is_floating_point() and (each.is_cpu or each.is_cuda) for each in self.parameters)
         self.adam = torch.optim.Adam(self.parameters, rate, betas, fused=fused)
 
     def find_gradients(self, loss: Tensor, keep_graph: bool = False) -> None:
@@ -48,6 +48,20 @@ class DecayingAdam:
     def step(self, progress: float) -> None:
         self.adam.param_groups[0]["lr"] = self._rate * (1 + math.cos(math.pi * progress)) / 2
         self.adam.step()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {
+            f"{index}.{key}": value
+            for index, state in self.adam.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for name, tensor in tensors.items():
+            index, key = name.split(".")
+            state.setdefault(int(index), {})[key] = tensor
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": state})
 
     def descend(self, loss: Tensor, progress: float) -> None:
         self.find_gradients(loss)

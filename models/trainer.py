@@ -21,8 +21,9 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Codewords as sent and received, each [block, symbol]."""
+    """Codewords as sent and received, each [block, symbol], and the points [label] that they were sent with."""
 
+    constellation: Array
     labels: Array
     sent: Array
     symbols: Array
@@ -42,6 +43,11 @@ class Trainer(Protocol):
 
     name: str
     steps: int
+    lag: int
+    """Steps by which a proposal may come before its update, so that measuring overlaps training."""
+
+    def state(self) -> list[Any]:
+        """The modules and optimisers that a checkpoint must hold."""
 
     def propose(self, step: int) -> Proposal | None:
         """What this step needs measured, or None."""

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from testbed.captures.errors import ConfigError, RadioError
+from testbed.captures.request import Request
 from testbed.captures.schema import Array
 
 
@@ -14,6 +17,23 @@ class StreamFault(RadioError):
     def __init__(self, kind: str) -> None:
         super().__init__(f"The radio reported: {kind}.")
         self.kind = kind
+
+
+@dataclass(frozen=True)
+class Sending:
+    """What a transmitter is told. One on another computer gets the request, and makes the samples itself."""
+
+    request: Request
+    samples: Array
+    """[channel, sample] of the whole request."""
+    center_frequency_hz: float
+    first_channel: int = 0
+    """Where this transmitter's own channels begin among them."""
+
+    def waveform(self, channels: int) -> Array:
+        """This transmitter's [channel, sample], with zeros where the request has nothing for it."""
+        own = self.samples[self.first_channel : self.first_channel + channels]
+        return own if len(own) == channels else np.pad(own, [(0, channels - len(own)), (0, 0)])
 
 
 @dataclass(frozen=True)
@@ -42,8 +62,8 @@ class Transmitter(Protocol):
     @property
     def sample_rate_hz(self) -> float: ...
 
-    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
-        """Repeat [channel, sample] until stopped. Returns the settings as read back."""
+    def start(self, sending: Sending) -> dict[str, Any]:
+        """Repeat the waveform until stopped. Returns the settings as read back."""
 
     def confirm(self) -> None:
         """Raise `StreamFault` if the transmission has had a break."""
@@ -62,6 +82,10 @@ class Receiver(Protocol):
     @property
     def converter_bits(self) -> int: ...
 
+    @property
+    def finds_gain(self) -> bool:
+        """Whether its gain is left to the station."""
+
     def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]: ...
 
     def set_gain(self, gain_db: float) -> None:
@@ -69,6 +93,12 @@ class Receiver(Protocol):
 
     def record(self, count: int, take: Take) -> Recorded:
         """Fresh, contiguous samples, or `StreamFault`."""
+
+
+class RemoteOpener(Protocol):
+    def transmitter(self, address: str) -> Transmitter: ...
+
+    def receiver(self, address: str) -> Receiver: ...
 
 
 def require_within(value: float, low: float, high: float, setting: str, device: str) -> None:

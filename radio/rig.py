@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.captures.schema import Array
-from testbed.radio.frontend import Receiver, Transmitter
+from testbed.radio.frontend import Receiver, RemoteOpener, Sending, Transmitter
 from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
@@ -38,13 +36,15 @@ class TransmitterGroup:
     def sample_rate_hz(self) -> float:
         return self._members[0].sample_rate_hz
 
-    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
-        parts = np.split(waveform, np.cumsum([member.channels for member in self._members])[:-1])
-        # One with nothing to send stays off.
-        sending = [(member, part) for member, part in zip(self._members, parts, strict=True) if part.any()]
-        self._sending = [member for member, _ in sending]
-        each = [member.start(part, center_frequency_hz, gain_backoff_db) for member, part in sending]
-        return each[0] | {"devices": each}
+    def start(self, sending: Sending) -> dict[str, Any]:
+        self._sending, each = [], []
+        for member in self._members:
+            # One with nothing to send stays off.
+            if sending.waveform(member.channels).any():
+                self._sending.append(member)
+                each.append(member.start(sending))
+            sending = replace(sending, first_channel=sending.first_channel + member.channels)
+        return each[0] | {"devices": each} if each else {}
 
     def confirm(self) -> None:
         for member in self._sending:
@@ -61,11 +61,11 @@ def _to_the_end(step: Callable[[], None]) -> None:
         step()
 
 
-class _Devices:
+class Devices:
     """Opens each device once, silent from the first moment to the last."""
 
-    def __init__(self, sample_rate_hz: float, cleanup: ExitStack) -> None:
-        self._sample_rate_hz, self._cleanup = sample_rate_hz, cleanup
+    def __init__(self, sample_rate_hz: float, cleanup: ExitStack, remote: RemoteOpener | None) -> None:
+        self._sample_rate_hz, self._cleanup, self._remote = sample_rate_hz, cleanup, remote
         self._open: dict[str | None, Any] = {}
         self._timed: list[UsrpDevice] = []
 
@@ -82,20 +82,24 @@ class _Devices:
                 self._timed += [device] if settings.shares_time else []
         return self._open[settings.address]
 
+    def _transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
+        if sides[0].backend == "remote" and self._remote:
+            return self._remote.transmitter(sides[0].address or "")
+        if sides[0].backend == "pluto":
+            return PlutoTransmitter(self.get(sides[0]), sides[0])
+        return UsrpTransmitter([(self.get(side), side) for side in sides], self._sample_rate_hz)
+
     def transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
-        together = all(side.shares_time for side in sides)
-        members: list[Transmitter] = [
-            PlutoTransmitter(self.get(group[0]), group[0])
-            if group[0].backend == "pluto"
-            else UsrpTransmitter([(self.get(side), side) for side in group], self._sample_rate_hz)
-            for group in ([sides] if together else [[side] for side in sides])
-        ]
+        groups = [sides] if all(side.shares_time for side in sides) else [[side] for side in sides]
+        members = [self._transmitter(group) for group in groups]
         require_one_rate([member.sample_rate_hz for member in members])
         transmitter = members[0] if len(members) == 1 else TransmitterGroup(members)
         self._cleanup.callback(_to_the_end, transmitter.stop)
         return transmitter
 
     def receiver(self, sides: list[ReceiverSettings]) -> Receiver:
+        if sides[0].backend == "remote" and self._remote:
+            return self._remote.receiver(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoReceiver(self.get(sides[0]), sides[0])
         return UsrpReceiver([(self.get(side), side) for side in sides], self._sample_rate_hz)
@@ -115,15 +119,22 @@ def require_one_rate(rates: list[float]) -> None:
 
 
 @contextmanager
-def open_rig(radio: RadioSettings, sim: SimSettings, seed: int) -> Iterator[tuple[Transmitter, Receiver]]:
+def open_devices(radio: RadioSettings, remote: RemoteOpener | None = None) -> Iterator[Devices]:
+    with exit_through_cleanup(), ExitStack() as cleanup:
+        yield Devices(radio.sample_rate_hz, cleanup, remote)
+
+
+@contextmanager
+def open_rig(
+    radio: RadioSettings, sim: SimSettings, seed: int, remote: RemoteOpener
+) -> Iterator[tuple[Transmitter, Receiver]]:
     if radio.is_simulated:
         gains = [gain for side in radio.receivers for gain in side.starting_gains_db]
         air = Air(sim, radio.center_frequency_hz, radio.sample_rate_hz, (len(gains), radio.transmit_channels), seed)
         simulated = SimTransmitter(air)
-        yield simulated, SimReceiver(air, simulated, gains)
+        yield simulated, SimReceiver(air, simulated, gains, radio.receivers[0].finds_gain)
         return
-    with exit_through_cleanup(), ExitStack() as cleanup:
-        devices = _Devices(radio.sample_rate_hz, cleanup)
+    with open_devices(radio, remote) as devices:
         transmitter, receiver = devices.transmitter(radio.transmitters), devices.receiver(radio.receivers)
         require_one_rate([transmitter.sample_rate_hz, receiver.sample_rate_hz])
         devices.share_time()

@@ -3,25 +3,36 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from testbed.captures.schema import AnyCase, Schema
+
+
+def _as_tcp_address(text: str) -> str:
+    address = text if "://" in text else f"tcp://{text}"
+    if not re.fullmatch(_TCP_ADDRESS, address) or not 0 < int(address.rpartition(":")[2]) < 2**16:
+        raise ValueError('must be like "tcp://host:5555"')
+    return address
+
 
 Channels = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, max_length=256)]
 Gain = Annotated[float, Field(ge=-200, le=200)]
 
+_TCP_ADDRESS = r"tcp://[^\s/]+:\d{1,5}"
+TcpAddress = Annotated[str, AfterValidator(_as_tcp_address)]
 _USRP_ONLY = ("subdevice", "clock_source", "time_source", "lo_source", "lo_export", "lo_offset_hz")
 _ADDRESS_FORMS = {
     "pluto": (r"(ip|usb|serial):\S+", '"ip:192.168.2.1", or "usb:1.2.5" as `iio_info -S` shows it'),
+    "remote": (_TCP_ADDRESS, '"tcp://host:5555"'),
     "usrp": (r".*\w\s*=\s*\w.*", '"type=b200,serial=31AB2C3" or "addr=192.168.10.2"'),
 }
 
 
 class FrontEndSettings(Schema):
-    backend: Annotated[Literal["sim", "pluto", "usrp"], AnyCase] = "sim"
-    """The kind of radio."""
+    backend: Annotated[Literal["sim", "pluto", "usrp", "remote"], AnyCase] = "sim"
+    """The kind of radio. A remote one is offered by `testbed serve` on another computer, whose settings it has."""
     address: str | None = None
-    """A Pluto's URI, such as "ip:192.168.2.1", or UHD's device arguments. A real radio needs one."""
+    """A Pluto's URI, such as "ip:192.168.2.1", UHD's device arguments, or a remote radio's "tcp://host:port"."""
     channels: Channels | None = None
     """Channel indices; by default [0]. For soundings, the simulator has 4 users and 16 antennas by default."""
     antenna: str | None = None
@@ -54,6 +65,10 @@ class FrontEndSettings(Schema):
             pattern, example = _ADDRESS_FORMS[self.backend]
             if not re.fullmatch(pattern, self.address or ""):
                 raise ValueError(f"a {self.backend} needs an explicit address, such as {example}")
+        if self.backend == "remote" and (
+            own := [key for key, value in self if value is not None and key not in ("backend", "address")]
+        ):
+            raise ValueError(f"{own[0]} of a remote radio is set on its own computer; remove it here")
         if self.backend == "pluto":
             if unsupported := [key for key in _USRP_ONLY if getattr(self, key) is not None]:
                 raise ValueError(f"{unsupported[0]} is a USRP's setting, which a Pluto does not have; remove it")
@@ -81,7 +96,7 @@ class TransmitterSettings(FrontEndSettings):
 
     @model_validator(mode="after")
     def _has_a_gain(self) -> Self:
-        if self.backend in _ADDRESS_FORMS and self.gain_db is None:
+        if self.backend in ("pluto", "usrp") and self.gain_db is None:
             raise ValueError(
                 "a real transmitter needs an explicit gain_db; start low, such as -40 on a Pluto or 10 on a USRP"
             )
@@ -156,10 +171,6 @@ class RadioSettings(Schema):
                 raise ValueError(f"radio.{name} must list each device once, with all of its channels")
         if self.is_simulated:
             return self
-        if any(each.backend == "sim" for each in (*self.transmitters, *self.receivers)):
-            raise ValueError(
-                "the simulator and a real radio cannot hear each other; set the backend of both radio.tx and radio.rx"
-            )
         if "center_frequency_hz" not in self.model_fields_set:
             raise ValueError("a real radio needs an explicit radio.center_frequency_hz, in a band that you may use")
         if len(self.receivers) > 1 and not all(each.shares_time for each in self.receivers):

@@ -1,9 +1,9 @@
 """The station: the one seam between experiments and radios."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from testbed.captures.capture import Capture, Readback
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.captures.request import RawWaveform, Request, Sounding
-from testbed.radio.frontend import Receiver, StreamFault, Take, Transmitter
+from testbed.captures.request import RawWaveform, Request, Sounding, transmit_channels_of
+from testbed.captures.schema import Schema
+from testbed.radio.frontend import Receiver, RemoteOpener, Sending, StreamFault, Take, Transmitter
 from testbed.radio.integrity import clipped_shares, find_break
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_rig
@@ -33,6 +34,7 @@ _GAIN_SEARCH_STEPS = 8
 # A smaller offset leaves the receiver's DC on the empty centre subcarrier. In cycles a sample.
 _HARMLESS_OFFSET = 0.1 / 64
 _ADVICE = {
+    "link cut": "Check the network between the computers.",
     CLIPPING: 'Lower radio.rx.gain_db, set it to "auto", or add attenuation.',
     "timeout": "Check the radio's cable and power.",
 }
@@ -41,12 +43,26 @@ _USUAL_ADVICE = (
 )
 
 
+class StationInfo(Schema):
+    """All that an experiment may know of a station."""
+
+    transmit_channels: int
+    transmits_in_step: bool
+    """Whether those channels share one clock."""
+    passes_all_subcarriers: bool
+    """Whether DC and the band edges are usable, which they are only on an ideal simulator."""
+    max_clipped_share: float
+
+
 class Station(Protocol):
     @property
-    def transmit_channels(self) -> int: ...
+    def info(self) -> StationInfo: ...
 
     def measure(self, request: Request) -> Capture:
         """Start transmitting, record one period and a margin, and mute."""
+
+    def prefetch(self, request: Request) -> None:
+        """A hint that this very request is to be measured soon, so that a remote station can start on it."""
 
 
 class RejectedCapture(RadioError):
@@ -56,6 +72,10 @@ class RejectedCapture(RadioError):
         counts = ", ".join(f"{kind} ({count})" for kind, count in faults.items())
         super().__init__(f"Every try at a capture failed: {counts}. {_ADVICE.get(list(faults)[-1], _USUAL_ADVICE)}")
         self.faults, self.capture = faults, capture
+
+
+class Aborted(RadioError):
+    """`LocalStation.abort` was called."""
 
 
 def capture_length(request: Request) -> int:
@@ -69,34 +89,42 @@ def short_sounding(users: int, **options: Any) -> Sounding:
     return Sounding(users=users, pilot_symbols=users * -(-8 // users), **options)
 
 
-@dataclass
 class LocalStation:
-    transmitter: Transmitter
-    receiver: Receiver
-    radio: RadioSettings
-    _retune_ratio: float | None = None
-    _previous: Request | None = None
+    def __init__(self, transmitter: Transmitter, receiver: Receiver, radio: RadioSettings, sim: SimSettings) -> None:
+        self.transmitter, self.receiver, self.radio = transmitter, receiver, radio
+        is_ideal = radio.is_simulated and sim.dc_db == "off" and not (sim.clock_offset_ppm or sim.carrier_offset_hz)
+        self.info = StationInfo(
+            transmit_channels=transmitter.channels,
+            transmits_in_step=radio.transmits_in_step,
+            passes_all_subcarriers=is_ideal,
+            max_clipped_share=radio.max_clipped_share,
+        )
+        self._retune_ratio: float | None = None
+        self._previous: Request | None = None
+        self._keying, self._aborted = threading.Lock(), False
 
-    @property
-    def transmit_channels(self) -> int:
-        return self.transmitter.channels
+    def prefetch(self, request: Request) -> None:
+        """Here there is no round trip to save."""
+
+    def abort(self) -> None:
+        """From any thread: fall silent now, and fail every measurement until `resume`."""
+        with self._keying:
+            self._aborted = True
+            self.transmitter.stop()
+
+    def resume(self) -> None:
+        self._aborted = False
 
     def measure(self, request: Request) -> Capture:
-        if capture_length(request) * max(self.receiver.channels, self.transmit_channels) > MAX_CAPTURE_SAMPLES:
+        users, channels = transmit_channels_of(request), self.transmitter.channels
+        if capture_length(request) * max(self.receiver.channels, channels) > MAX_CAPTURE_SAMPLES:
             raise ConfigError(
                 f"The capture would exceed {MAX_CAPTURE_SAMPLES} samples. Ask for fewer frames at a time."
             )
-        users = (
-            request.users
-            if isinstance(request, Sounding)
-            else len(request.samples)
-            if isinstance(request, RawWaveform)
-            else 1
-        )
-        if users > self.transmit_channels:
+        if users > channels:
             raise ConfigError(
-                f"The request needs {users} transmit channels, but the station has {self.transmit_channels}. "
-                "List more in radio.tx.channels."
+                f"The request needs {users} transmit channels, but the station has "
+                f"{channels}. List more in radio.tx.channels."
             )
         if isinstance(request, Sounding) and users > 1 and not self.radio.transmits_in_step:
             raise ConfigError(
@@ -109,9 +137,9 @@ class LocalStation:
 
     def _calibrate(self) -> float:
         """Settle the receive gain, and return the carrier offset to cancel, relative to the frequency."""
-        users = self.transmit_channels if self.radio.transmits_in_step else 1
+        users = self.transmitter.channels if self.radio.transmits_in_step else 1
         probe, radio = short_sounding(min(users, 64)), self.radio
-        if radio.receivers[0].finds_gain:
+        if self.receiver.finds_gain:
             self._find_gain(probe)
         if not radio.retune:
             return 0.0
@@ -157,22 +185,22 @@ class LocalStation:
         raise RejectedCapture(dict(faults), capture)
 
     def _try(self, request: Request, retune_ratio: float, discarded: dict[str, int]) -> tuple[Capture, bool]:
-        waveform, frequency_hz = (
-            waveform_of(request),
-            request.center_frequency_hz or self.radio.center_frequency_hz,
-        )
-        waveform = np.pad(waveform, [(0, self.transmit_channels - len(waveform)), (0, 0)])
+        waveform, frequency_hz = waveform_of(request), request.center_frequency_hz or self.radio.center_frequency_hz
         take = Take(frequency_hz + round(frequency_hz * retune_ratio), request.seed, request.frame.length)
         time_utc, sent = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", []
         try:
-            # A waveform of zeros asks for the noise alone, so the transmitter stays off.
-            if waveform.any():
-                sent = [self.transmitter.start(waveform, frequency_hz, request.gain_backoff_db)]
-            recorded = self.receiver.record(capture_length(request), take)
-            if sent:
-                self.transmitter.confirm()
+            with self._keying:
+                # A waveform of zeros asks for the noise alone, so the transmitter stays off.
+                if waveform.any() and not self._aborted:
+                    sent = [self.transmitter.start(Sending(request, waveform, frequency_hz))]
+            recorded = None if self._aborted else self.receiver.record(capture_length(request), take)
+            with self._keying:
+                if recorded is None or self._aborted:
+                    raise Aborted("The measurement was cut short, because nobody is waiting for it any more.")
+                if sent:
+                    self.transmitter.confirm()
         finally:
-            with uninterrupted():
+            with uninterrupted(), self._keying:
                 self.transmitter.stop()
         settings = Readback(
             sample_rate_hz=self.receiver.sample_rate_hz,
@@ -181,6 +209,7 @@ class LocalStation:
             converter_bits=self.receiver.converter_bits,
             transmitters=sent,
             receiver=recorded.settings,
+            weights_sha256=request.weights_sha256,
             discarded=discarded,
             time_utc=None if self.radio.is_simulated else time_utc,
         )
@@ -188,6 +217,8 @@ class LocalStation:
 
 
 @contextmanager
-def open_local_station(radio: RadioSettings, sim: SimSettings, seed: int) -> Iterator[Station]:
-    with open_rig(radio, sim, seed) as (transmitter, receiver):
-        yield LocalStation(transmitter, receiver, radio)
+def open_local_station(
+    radio: RadioSettings, sim: SimSettings, seed: int, remote: RemoteOpener
+) -> Iterator[LocalStation]:
+    with open_rig(radio, sim, seed, remote) as (transmitter, receiver):
+        yield LocalStation(transmitter, receiver, radio, sim)

@@ -143,6 +143,22 @@ def onebit(
 
 
 @app.command()
+def serve(config: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Offer this computer's radios over the link."""
+    from testbed.link.host import Host
+
+    Host(_load(config, overrides)).run()
+
+
+@app.command()
+def keys(config: ConfigFile = None, overrides: Overrides = None) -> None:
+    """Print this host's public key, making it if need be."""
+    from testbed.link.keys import make_key
+
+    typer.echo(make_key(_load(config, overrides).link.key_file).public)
+
+
+@app.command()
 def report(
     folder: Annotated[Path, typer.Argument(help="A finished run.")],
     config: ConfigFile = None,
@@ -164,3 +180,9 @@ def main() -> None:
     except (TestbedError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        sys.exit(
+            "Error: This needs torch, which a radio host lacks. Run it on the training host, or `pip install torch`."
+        )

@@ -1,15 +1,17 @@
 """All settings, typed. Each layer describes its own; this file adds the experiments' and joins them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from testbed.captures.request import MAX_FRAMES, CodeFormat, FrameFormat, Seed, require_a_block
 from testbed.captures.schema import AnyCase, Schema
+from testbed.link.settings import LinkSettings
 from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings, threshold_snr_db
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.onebit.settings import NetworkSettings
-from testbed.radio.settings import RadioSettings
+from testbed.radio.settings import FrontEndSettings, RadioSettings
 from testbed.radio.simulator.settings import SimSettings
 
 
@@ -71,6 +73,8 @@ class OutputSettings(Schema):
     keep_captures: Annotated[Literal["training", "all"], AnyCase] = "training"
     """With "training", a run keeps all that was learned or estimated from, and one capture for each point of
     an error curve."""
+    checkpoint_s: float = Field(5.0, ge=0)
+    """Time between checkpoints of a training."""
 
 
 class Config(Schema):
@@ -86,6 +90,7 @@ class Config(Schema):
     capture: CaptureSettings = CaptureSettings()
     compare: CompareSettings = CompareSettings()
     onebit: OneBitSettings = OneBitSettings()
+    link: LinkSettings = LinkSettings()
     output: OutputSettings = OutputSettings()
     # Kept, so that a later override of the preset or the defaults starts from what the user really set.
     _given: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -101,6 +106,19 @@ class Config(Schema):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         require_a_block(self.frame, self.code, self.autoencoder.bits_per_symbol)
+        sides: dict[str, Sequence[FrontEndSettings]] = {
+            "transmitter": self.radio.transmitters,
+            "receiver": self.radio.receivers,
+        }
+        backends = {
+            side.backend for name, each in sides.items() for side in each if self.link.offer in (name, "station")
+        }
+        if self.link.offer != "station" and not backends <= {"pluto", "usrp"}:
+            raise ValueError(f'link.offer = "{self.link.offer}" needs a Pluto or a USRP as that side of radio')
+        if "sim" in backends and len(backends) > 1:
+            raise ValueError(
+                "the simulator and a real radio cannot hear each other; set the backend of both radio.tx and radio.rx"
+            )
         return self
 
     def remembering(self, given: dict[str, Any]) -> Self:

@@ -18,7 +18,7 @@ ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Non
 MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
 # Settings that name a file, which a config file gives relative to itself.
-_PATH_KEYS = ("sim.response_file",)
+_PATH_KEYS = ("sim.response_file", "link.key_file")
 
 
 def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -37,6 +37,19 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
     """The config with other defaults. What the user set stays."""
     return load_config(defaults, config.given)
+
+
+def with_array(config: Config, users: int, antennas: int) -> Config:
+    """Give a simulator whose channels are not listed this many of them."""
+    sides = {"tx": users, "rx": antennas} if config.radio.is_simulated else {}
+    return with_defaults(
+        config,
+        {
+            f"radio.{side}.channels": range(count)
+            for side, count in sides.items()
+            if f"radio.{side}" not in config.given
+        },
+    )
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -150,7 +163,8 @@ def explain(error: ValidationError) -> str:
             text = "is a section, so it takes keys, not a value"
         else:
             text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            key += "" if isinstance(value, dict) else f" = {value!r:.60}"
+            # A mistyped peer might be a secret key, which must not reach a log.
+            key += "" if isinstance(value, dict) or key == "link.peers" else f" = {value!r:.60}"
         problems.setdefault(key, []).append(text)
     lines = [f"{key}: {', or '.join(dict.fromkeys(texts))}".removeprefix(": ") for key, texts in problems.items()]
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, an occasional line in a log."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 Item = TypeVar("Item")
 
 _LOG_INTERVAL_S = 20.0
+_last_said: dict[str, float] = {}
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -35,3 +37,13 @@ def track(items: Sequence[Item], description: str) -> Iterator[Item]:
             due = time.monotonic() + _LOG_INTERVAL_S
             say(f"{description}: {done} of {len(items)}")
         yield item
+
+
+def say_seldom(message: str) -> None:
+    """For what may recur many times a second, such as a refused key."""
+    now = time.monotonic()
+    if len(_last_said) > 1000:
+        _last_said.clear()
+    if now > _last_said.get(message, -math.inf) + _LOG_INTERVAL_S:
+        _last_said[message] = now
+        say(message)

@@ -2,59 +2,138 @@
 
 import json
 import platform
+import shutil
 import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 import tomli_w
+from filelock import FileLock, Timeout
 
 from testbed.captures.capture import Capture
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.files import write_json, write_whole
-from testbed.captures.storage import write_capture
+from testbed.captures.request import Request
+from testbed.captures.storage import read_capture, read_request, sigmf_paths, write_capture
 from testbed.config import Config
+from testbed.config_file import flatten, load_config
+from testbed.progress import say
 
 FORMAT_VERSION = 1
+# A resumed run may sit on another machine.
+_FREE_TO_CHANGE = ("link.", "training.device", "output.checkpoint_s")
 _PACKAGES = ("ota-testbed", "numpy", "scipy", "numba", "torch")
 
 
+def _new_folder(experiment: str) -> Path:
+    Path("runs").mkdir(exist_ok=True)
+    out = Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{experiment}-", dir="runs"))
+    out.chmod(out.parent.stat().st_mode)
+    return out
+
+
+def _what_decides_the_result(description: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    decisive = flatten(settings | {key: description[key] for key in ("experiment", "inputs")})
+    return {key: value for key, value in decisive.items() if not key.startswith(_FREE_TO_CHANGE)}
+
+
 class RunFolder:
-    def __init__(self, experiment: str, config: Config, inputs: dict[str, str], out: Path | None) -> None:
-        now = datetime.now(UTC)
-        if out is None:
-            Path("runs").mkdir(exist_ok=True)
-            out = Path(tempfile.mkdtemp(prefix=f"{now:%Y%m%d-%H%M%S}-{experiment}-", dir="runs"))
-            out.chmod(out.parent.stat().st_mode)
-        present = {entry.name for entry in out.iterdir()} if out.exists() else set()
-        if "results.json" in present:
-            raise ConfigError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
-        if present not in (set(), {"config.toml", "run.json"}):
+    """Held by one process at a time. An unfinished run with the same settings goes on where it stopped."""
+
+    def __init__(
+        self, experiment: str, config: Config, inputs: dict[str, str], out: Path | None, resources: ExitStack
+    ) -> None:
+        self.path = out = out or _new_folder(experiment)
+        self.progress = out / "progress"
+        present = {entry.name for entry in out.glob("[!.]*")}
+        if present and "run.json" not in present:
             raise ConfigError(f"{out} is not empty. Choose another --out.")
-        self.path = out
+        try:
+            resources.enter_context(FileLock(out / ".lock", timeout=0))
+        except Timeout:
+            raise ConfigError(f"Another process is running in {out}. Wait for it, or choose another --out.") from None
+        if (out / "results.json").exists():
+            raise ConfigError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
+
         versions = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
-        self.description = {
+        self._description = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
-            "started_utc": f"{now:%Y-%m-%dT%H:%M:%SZ}",
+            "started_utc": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "seed": config.seed,
             "inputs": inputs,
             "versions": {"python": platform.python_version()} | versions,
         }
-        write_json(out / "run.json", self.description)
-        write_whole(out / "config.toml", tomli_w.dumps(config.model_dump(mode="json", exclude_none=True)))
+        settings = config.model_dump(mode="json", exclude_none=True)
+        self._resumed = bool(present - {"config.toml", "run.json"})
+        if self._resumed:
+            self._description = self._require_same_run(settings)
+            say(f"Resuming the run in {out}")
+        write_json(out / "run.json", self._description)
+        write_whole(out / "config.toml", tomli_w.dumps(settings))
+        self._notes = self._recall("notes") or {"sources": [], "discarded_captures": {}}
+
+    def _require_same_run(self, settings: dict[str, Any]) -> dict[str, Any]:
+        earlier: dict[str, Any] = json.loads((self.path / "run.json").read_bytes())
+        then = _what_decides_the_result(
+            earlier, load_config(self.path / "config.toml").model_dump(mode="json", exclude_none=True)
+        )
+        now = _what_decides_the_result(self._description, settings)
+        if changes := [
+            f"{key} was {then.get(key)!r}, and is now {now.get(key)!r}"
+            for key in then | now
+            if then.get(key) != now.get(key)
+        ]:
+            raise ConfigError(
+                f"{self.path} holds an unfinished run with other settings: "
+                f"{'; '.join(changes)}. Restore them, or choose another --out."
+            )
+        return earlier
+
+    def _recall(self, name: str) -> Any:
+        path = self.progress / f"{name}.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """A JSON value that is computed once, however often the run is resumed."""
+        if self._recall(name) is None:
+            write_json(self.progress / f"{name}.json", compute())
+        return self._recall(name)
+
+    def note_source(self, source: str) -> None:
+        if source not in self._notes["sources"]:
+            self._notes["sources"].append(source)
+            write_json(self.progress / "notes.json", self._notes)
+
+    def count_discarded(self, counts: Mapping[str, int]) -> None:
+        if counts:
+            self._notes["discarded_captures"] = dict(Counter(self._notes["discarded_captures"]) + Counter(counts))
+            write_json(self.progress / "notes.json", self._notes)
 
     def keep(self, capture: Capture, name: str) -> None:
-        write_capture(capture, self.path / "captures" / name)
+        path = self.path / "captures" / name
+        # Old metadata beside new samples would be a damaged capture.
+        sigmf_paths(path)[0].unlink(missing_ok=True)
+        write_capture(capture, path)
+
+    def kept(self, request: Request, name: str | None) -> Capture | None:
+        path, _ = sigmf_paths(self.path / "captures" / str(name))
+        is_there = self._resumed and name and path.exists() and read_request(path).model_dump() == request.model_dump()
+        return read_capture(path) if is_there else None
 
     def weights(self, name: str) -> Path:
         return self.path / "weights" / f"{name}.safetensors"
 
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         """The run counts as finished once this file exists."""
-        results = self.description | results
+        results = self._description | self._notes | results
         write_json(self.path / "results.json", results)
+        shutil.rmtree(self.progress, ignore_errors=True)
         return results
 
 

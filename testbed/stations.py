@@ -1,12 +1,31 @@
-"""Opening the station that a config describes."""
+"""Opening the station that a config describes, on this computer or another."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from testbed.config_file import ConfigSource, load_config
+from testbed.link.client import connected
+from testbed.link.front_ends import RemoteFrontEnds
+from testbed.link.remote_station import RemoteStation
 from testbed.radio.station import Station, open_local_station
 
 
-def open_station(config: ConfigSource = None) -> AbstractContextManager[Station]:
+@contextmanager
+def open_station(config: ConfigSource = None) -> Iterator[Station]:
     """A station for a `with` block, at whose end its transmitters are silent."""
     config = load_config(config)
-    return open_local_station(config.radio, config.sim, config.seed)
+    link, radio = config.link, config.radio
+    with ExitStack() as resources:
+        if link.address:
+            array = {
+                "users": radio.transmit_channels,
+                "antennas": sum(len(each.channel_list) for each in radio.receivers),
+            }
+            client = resources.enter_context(
+                connected(link, link.address, bool(link.listen), wants="station", seed=config.seed, **array)
+            )
+            yield RemoteStation(client)
+        else:
+            yield resources.enter_context(
+                open_local_station(radio, config.sim, config.seed, RemoteFrontEnds(link, resources))
+            )

@@ -20,7 +20,7 @@ from testbed.radio.waveform.constellation import qam
 
 
 class Autoencoder(nn.Module):
-    """Starts from Gray QAM. It is a `BitDemapper` on tensors.
+    """Starts from Gray QAM.
 
     The "likelihood" network corrects the Gaussian log-likelihoods of the current points, so it starts
     as the exact demapper. The "prior-fed" network maps a symbol, its SNR and the priors to LLRs.
@@ -55,7 +55,7 @@ class Autoencoder(nn.Module):
         require_finite([self.points(), *self.parameters()], "the autoencoder")
         return self.points().numpy(force=True)
 
-    def observe(self, symbols: Tensor, noise: Tensor) -> Tensor:
+    def observe(self, symbols: Tensor, noise: Tensor, points: Tensor) -> Tensor:
         # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.
         mmse = torch.view_as_real(symbols / (1 + noise)) * 2 ** (self.bits / 4)
         level = (noise.log() + 0.35 * self.bits).clamp(-4, 6) / 2
@@ -63,7 +63,7 @@ class Autoencoder(nn.Module):
         if self.prior_fed:
             # LLRs grow with the SNR. Giving the output that scale spares the network a multiplication.
             return torch.cat([features, (1 + 1 / noise[..., None]) / 2 ** (0.75 * self.bits - 1)], dim=-1)
-        scores: Tensor = gaussian_log_likelihoods(symbols, noise, self.points()) + self.demapper(features)
+        scores: Tensor = gaussian_log_likelihoods(symbols, noise, points) + self.demapper(features)
         return scores.transpose(1, 2)
 
     def extrinsic(self, evidence: Tensor, priors: Tensor) -> Tensor:
@@ -84,13 +84,13 @@ class Autoencoder(nn.Module):
 class _OnArrays:
     model: Autoencoder
 
-    def _tensors(self, *arrays: Array) -> list[Tensor]:
-        return [torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device) for array in arrays]
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device)
 
     def observe(self, symbols: Array, noise: Array) -> Array:
         with torch.inference_mode():
-            return self.model.observe(*self._tensors(symbols, noise)).numpy(force=True)
+            return self.model.observe(self._tensor(symbols), self._tensor(noise), self.model.points()).numpy(force=True)
 
     def extrinsic(self, evidence: Array, priors: Array) -> Array:
         with torch.inference_mode():
-            return self.model.extrinsic(*self._tensors(evidence, priors)).numpy(force=True)
+            return self.model.extrinsic(self._tensor(evidence), self._tensor(priors)).numpy(force=True)

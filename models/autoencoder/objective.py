@@ -37,10 +37,10 @@ class Objective:
         self._decoder = BeliefPropagation(layout.checks).to(model.device)
         self._signs = torch.from_numpy(1 - 2 * label_bits(model.bits)).to(model.device)
 
-    def __call__(self, symbols: Tensor, noise: Tensor, labels: Tensor) -> Losses:
-        """All three are [block, symbol], and each block is a codeword."""
+    def __call__(self, points: Tensor, symbols: Tensor, noise: Tensor, labels: Tensor) -> Losses:
+        """`points` is [label]. The others are [block, symbol], and each block is a codeword."""
         model, signs = self._model, self._signs[labels].transpose(1, 2)
-        evidence = model.observe(symbols, noise)
+        evidence = model.observe(symbols, noise, points)
         llrs = model.extrinsic(evidence, torch.zeros_like(signs))
         by_symbol = _surprise(llrs, signs)
         bmi = model.bits - by_symbol.detach().mean() / math.log(2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,12 +32,15 @@ def _draw_labels(plan: TrainingPlan, blocks: int, name: str, step: int) -> Tenso
 class WarmUp:
     """Teaches a new prior-fed network to demap in Gaussian noise, so that no airtime is spent on that."""
 
-    name = "warm-up"
+    name, lag = "warm-up", 0
 
     def __init__(self, plan: TrainingPlan) -> None:
         self.steps = plan.training.warmup_steps if plan.model.prior_fed else 0
         self._plan, self._objective = plan, Objective(plan.model, plan.layout, decoder_iterations=0)
         self.receiver = DecayingAdam(plan.model.demapper.parameters(), _WARMUP_RATE)
+
+    def state(self) -> list[Any]:
+        return [self._plan.model, self.receiver]
 
     def propose(self, step: int) -> None:
         return None
@@ -44,9 +48,10 @@ class WarmUp:
     def update(self, step: int, data: None) -> dict[str, float]:
         plan, labels = self._plan, _draw_labels(self._plan, _WARMUP_BLOCKS, self.name, step)
         with seeded(plan.seed, self.name, step):
-            sent = plan.model.points().detach()[labels]
+            points = plan.model.points().detach()
+            sent = points[labels]
             noise = 10 ** (-(plan.snr_db + _WARMUP_SPREAD_DB * torch.randn_like(sent.real)) / 10)
-            losses = self._objective(sent + noise.sqrt() * torch.randn_like(sent), noise, labels)
+            losses = self._objective(points, sent + noise.sqrt() * torch.randn_like(sent), noise, labels)
         self.receiver.descend(losses.receiver, step / self.steps)
         return {}
 
@@ -54,7 +59,7 @@ class WarmUp:
 class ThroughChannel:
     """Trains points and demapper end to end through OFDM and a time-domain channel."""
 
-    name = "offline"
+    name, lag = "offline", 0
 
     def __init__(self, plan: TrainingPlan, channel: Channel) -> None:
         self.steps = plan.training.offline_steps
@@ -66,6 +71,9 @@ class ThroughChannel:
         self._used = torch.from_numpy(self._numerology.used % plan.frame.fft_size).to(plan.model.device)
         self._data = self._used[self._numerology.data]
 
+    def state(self) -> list[Any]:
+        return [self._plan.model, self.receiver, self.transmitter]
+
     def propose(self, step: int) -> None:
         return None
 
@@ -73,12 +81,13 @@ class ThroughChannel:
         plan = self._plan
         labels = _draw_labels(plan, plan.training.batch_blocks, self.name, step)
         with seeded(plan.seed, self.name, step):
-            points = torch.view_as_real(plan.model.points()).index_select(0, labels.flatten())
-            losses = self._objective(*self._equalised(torch.view_as_complex(points).view(labels.shape)), labels)
+            points = plan.model.points()
+            sent = torch.view_as_complex(torch.view_as_real(points).index_select(0, labels.flatten()))
+            losses = self._objective(points, *self._equalised(sent.view(labels.shape)), labels)
         self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=True)
         self.receiver.descend(losses.receiver, step / self.steps)
         self.transmitter.step(step / self.steps)
-        return {"bmi": float(losses.bmi)} if step % 10 == 0 else {}
+        return {"bmi": float(losses.bmi)} if step % 20 == 0 else {}
 
     def _equalised(self, sent: Tensor) -> tuple[Tensor, Tensor]:
         """[block, symbol] through the channel, with noise added up to the training SNR."""

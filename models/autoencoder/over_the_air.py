@@ -1,6 +1,7 @@
 """Trainers that learn from measured symbols: the receiver by gradient, the transmitter by reinforcement."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ _TUNING_OFFSETS_DB = (0.0, 2.0, -1.0, 1.0)
 
 
 class ReceiverTuning:
-    name = "tuning"
+    name, lag = "tuning", 2
 
     def __init__(self, plan: TrainingPlan) -> None:
         self.steps = plan.training.tuning_captures
@@ -24,12 +25,18 @@ class ReceiverTuning:
         self._objective = Objective(plan.model, plan.layout, plan.training.decoder_iterations)
         self.receiver = DecayingAdam(plan.model.demapper.parameters(), plan.training.rx_learning_rate)
 
+    def state(self) -> list[Any]:
+        return [self._model, self.receiver]
+
     def propose(self, step: int) -> Proposal:
         offset_db = _TUNING_OFFSETS_DB[step % len(_TUNING_OFFSETS_DB)]
         return Proposal(self._model.constellation(), _TUNING_FRAMES, snr_offset_db=offset_db)
 
     def update(self, step: int, data: Blocks) -> dict[str, float]:
         return {"bmi": self._train_receiver(step, data, exploration_std=0.0)[1]}
+
+    def _points_sent(self, data: Blocks) -> Tensor:
+        return torch.tensor(data.constellation, device=self._model.device)
 
     def _train_receiver(self, step: int, data: Blocks, exploration_std: float) -> tuple[Tensor, float]:
         """One pass over the blocks. Returns each symbol's loss, from before the step that learned from it."""
@@ -44,10 +51,10 @@ class ReceiverTuning:
         batches = list(
             zip(*(torch.from_numpy(array).to(self._model.device).split(size) for array in arrays), strict=True)
         )
-        by_symbol, information = [], []
+        points, by_symbol, information = self._points_sent(data), [], []
         with seeded(self._plan.seed, self.name, step):
             for index, batch in enumerate(batches):
-                losses = self._objective(*batch)
+                losses = self._objective(points, *batch)
                 self.receiver.descend(losses.receiver, (step + index / len(batches)) / self.steps)
                 by_symbol.append(losses.by_symbol.detach())
                 information.append(losses.bmi * len(batch[0]))
@@ -61,8 +68,11 @@ class PolicyGradient(ReceiverTuning):
 
     def __init__(self, plan: TrainingPlan) -> None:
         super().__init__(plan)
-        self.steps = plan.training.tx_updates
+        self.steps, self.lag = plan.training.tx_updates, plan.training.lag
         self.transmitter = plan.transmitter_optimiser()
+
+    def state(self) -> list[Any]:
+        return [*super().state(), self.transmitter]
 
     def propose(self, step: int) -> Proposal:
         training = self._plan.training
@@ -70,6 +80,8 @@ class PolicyGradient(ReceiverTuning):
 
     def update(self, step: int, data: Blocks) -> dict[str, float]:
         std, points = self._plan.training.exploration_std, self._model.points()
+        # The gradient is that at the points which were sent, which with a lag are not today's.
+        points = self._points_sent(data) + (points - points.detach())
         losses, bmi = self._train_receiver(step, data, std)
         labels = torch.from_numpy(data.labels.astype(int)).to(points.device).flatten()
         sent, losses = torch.from_numpy(data.sent).to(points.device).flatten(), losses.flatten()

@@ -36,6 +36,8 @@ class TrainingSettings(Schema):
     """Transmitter updates of `rl`."""
     frames_per_update: int = Field(50, ge=1, le=4096)
     """Frames measured for each of them."""
+    lag: int = Field(1, ge=0, le=3)
+    """Updates by which the points that `rl` sends trail the newest, so that measuring overlaps training."""
     exploration_std: float = Field(0.12, gt=0, lt=1)
     """Deviation of the noise that `rl` adds to the points."""
     tx_learning_rate: float | None = Field(None, gt=0, le=10)

@@ -132,7 +132,7 @@ class ChannelModel(nn.Module):
 class ChannelFitting:
     """Measures one data set with the given constellation, unless it is given one, then fits the model."""
 
-    name = "channel"
+    name, lag = "channel", 2
 
     def __init__(
         self,
@@ -150,6 +150,9 @@ class ChannelFitting:
         self._captures = 0 if self._pairs else settings.captures
         self._standardised: tuple[Tensor, Tensor] | None = None
         self.steps = self._captures + settings.steps
+
+    def state(self) -> list[Any]:
+        return [self.model, *self.optimisers]
 
     def propose(self, step: int) -> Proposal | None:
         if isinstance(self._source, SamplePairs) or step >= self._captures:

@@ -189,7 +189,6 @@ class PlutoDevice:
         steps: list[Callable[[], object]] = [
             self._lower_gains,
             self.driver.tx_destroy_buffer,
-            self.driver.rx_destroy_buffer,
             self._zero_tones,
             lambda: self.power_transmitter(False),
         ]

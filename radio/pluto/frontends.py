@@ -7,8 +7,7 @@ import numpy as np
 
 from testbed.captures.capture import to_integers
 from testbed.captures.errors import RadioError
-from testbed.captures.schema import Array
-from testbed.radio.frontend import Recorded, StreamFault, Take, require_not_above, transmit_gain
+from testbed.radio.frontend import Recorded, Sending, StreamFault, Take, require_not_above, transmit_gain
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.settings import ReceiverSettings, TransmitterSettings
 
@@ -31,18 +30,18 @@ class PlutoTransmitter:
         configured = self._settings.by_channel(self._settings.gain_db)
         return [transmit_gain(gain, backoff_db, low, high, step, self._device.name) for gain in configured]
 
-    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
-        device, channels = self._device, self._settings.channel_list
+    def start(self, sending: Sending) -> dict[str, Any]:
+        device, channels, waveform = self._device, self._settings.channel_list, sending.waveform(self.channels)
         whole = _ALIGNMENT // math.gcd(_ALIGNMENT, waveform.shape[1])
         repeats = whole * math.ceil(_MIN_BUFFER / (whole * waveform.shape[1]))
         # pyadi-iio casts without scaling or clipping, and interleaves in the order of the channel numbers.
         integers = to_integers(np.tile(waveform[np.argsort(channels)], repeats), 16)
         samples = integers.astype(np.float32).view(np.complex64)[..., 0]
         with device.talking():
-            gains = self._gains(gain_backoff_db)
+            gains = self._gains(sending.request.gain_backoff_db)
             device.allow_time_for(samples.shape[1], self.channels)
             device.power_transmitter(True)
-            frequency_hz = device.tune(center_frequency_hz, transmit=True)
+            frequency_hz = device.tune(sending.center_frequency_hz, transmit=True)
             device.driver.tx_enabled_channels = sorted(channels)
             device.driver.tx_cyclic_buffer = True
             device.driver.tx(list(samples) if self.channels > 1 else samples[0])
@@ -75,7 +74,7 @@ class PlutoReceiver:
         self._device, self._settings = device, settings
         self.channels, self.sample_rate_hz = len(settings.channel_list), device.sample_rate_hz
         self._fixed = device.configure(settings, transmit=False)
-        self._gains = settings.starting_gains_db
+        self._gains, self.finds_gain = settings.starting_gains_db, settings.finds_gain
 
     def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]:
         with self._device.talking():

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.capture import to_integers
-from testbed.captures.schema import Array
-from testbed.radio.frontend import Recorded, Take
+from testbed.radio.frontend import Recorded, Sending, Take
 from testbed.radio.simulator.air import Air, Emission
 
 _GAIN_RANGE_DB = (-40.0, 80.0)
@@ -19,13 +18,10 @@ class SimTransmitter:
         self.channels, self.sample_rate_hz = air.shape[1], air.sample_rate_hz
         self.emission: Emission | None = None
 
-    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
-        self.emission = Emission(waveform, center_frequency_hz, -gain_backoff_db)
-        return {
-            "backend": "sim",
-            "center_frequency_hz": center_frequency_hz,
-            "gain_db": [0 - gain_backoff_db] * self.channels,
-        }
+    def start(self, sending: Sending) -> dict[str, Any]:
+        frequency_hz, gain_db = sending.center_frequency_hz, 0 - sending.request.gain_backoff_db
+        self.emission = Emission(sending.waveform(self.channels), frequency_hz, gain_db)
+        return {"backend": "sim", "center_frequency_hz": frequency_hz, "gain_db": [gain_db] * self.channels}
 
     def confirm(self) -> None:
         """A simulated transmission has no breaks."""
@@ -35,9 +31,9 @@ class SimTransmitter:
 
 
 class SimReceiver:
-    def __init__(self, air: Air, transmitter: SimTransmitter, gains_db: list[float]) -> None:
+    def __init__(self, air: Air, transmitter: SimTransmitter, gains_db: list[float], finds_gain: bool) -> None:
         self.channels, self.sample_rate_hz = air.shape[0], air.sample_rate_hz
-        self.converter_bits = air.sim.converter_bits
+        self.converter_bits, self.finds_gain = air.sim.converter_bits, finds_gain
         self._air, self._transmitter, self._gains_db = air, transmitter, gains_db
 
     def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]:

@@ -27,6 +27,7 @@ class UsrpReceiver:
         self._sides = [UsrpSide(device, settings, "rx", sample_rate_hz) for device, settings in devices]
         self.channels = sum(len(side.channels) for side in self._sides)
         self._gains = [each.starting_gains_db for _, each in devices]
+        self.finds_gain = devices[0][1].finds_gain
         self._settle = max(
             _SETTLE_SAMPLES if each.settle_samples is None else each.settle_samples for _, each in devices
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.schema import Array
-from testbed.radio.frontend import StreamFault, require_not_above, transmit_gain
+from testbed.radio.frontend import Sending, StreamFault, require_not_above, transmit_gain
 from testbed.radio.settings import TransmitterSettings
 from testbed.radio.usrp.device import START_DELAY_S, UsrpDevice, UsrpSide, common_rate, joined_read_back
 
@@ -43,18 +43,19 @@ class UsrpTransmitter:
                 gains.append((side, channel, wanted))
         return gains
 
-    def start(self, waveform: Array, center_frequency_hz: float, gain_backoff_db: float) -> dict[str, Any]:
+    def start(self, sending: Sending) -> dict[str, Any]:
         for side in self._sides:
             with side.device.talking():
-                side.tune(center_frequency_hz)
+                side.tune(sending.center_frequency_hz)
                 _had_a_break(side)
-        for side, channel, gain in self._gains(gain_backoff_db):
+        for side, channel, gain in self._gains(sending.request.gain_backoff_db):
             with side.device.talking():
                 side.call("set", "gain", gain, channel)
                 require_not_above(gain, side.call("get", "gain", channel), side.device.name)
         settings = joined_read_back(self._sides)
 
         # Extended past its end, so that a chunk from any position is one slice.
+        waveform = sending.waveform(self.channels)
         period = waveform.shape[1]
         looped = np.tile(waveform, 1 + math.ceil(_CHUNK / period))[:, : period + _CHUNK]
         parts = np.split(looped, np.cumsum([len(side.channels) for side in self._sides])[:-1])

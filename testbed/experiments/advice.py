@@ -16,7 +16,7 @@ _DEAD_CHANNEL_DB = 30.0
 def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> dict[str, str]:
     """Each problem's name and remedy. A good link has none."""
     # Clipping spoils every other figure.
-    if figures["clipped_share"] > config.radio.max_clipped_share:
+    if figures["clipped_share"] > figures["max_clipped_share"]:
         return {
             "receiver overdriven": f"{figures['clipped_share']:.2%} of the values are at full "
             "scale. Lower radio.rx.gain_db "

@@ -1,8 +1,9 @@
 """What an experiment works with: its settings, its inputs, its folder and, once needed, a station."""
 
-from collections import Counter
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from testbed.radio.waveform.streams import Key, derive_seed
 from testbed.run_folder import RunFolder
 from testbed.stations import open_station
 
+_AHEAD = 2
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -33,10 +36,6 @@ class Bench:
     inputs: Inputs
     folder: RunFolder
     resources: ExitStack
-    sources: dict[str, None] = field(default_factory=dict)
-    """Where the samples came from, in words for the report."""
-    discarded: Counter[str] = field(default_factory=Counter)
-    """Captures that the station threw away and made again, by cause."""
 
     @cached_property
     def station(self) -> Station:
@@ -58,15 +57,34 @@ class Bench:
         )
 
     def measure(self, request: Request, keep_as: str | None = None) -> Capture:
+        """What an interrupted run had already measured and kept is not measured again."""
+        if capture := self.folder.kept(request, keep_as):
+            return capture
         capture = self.station.measure(request)
-        self.note_source(capture)
-        self.discarded.update(capture.settings.discarded)
+        self.note(capture, capture.settings.discarded)
         if keep_as:
             self.folder.keep(capture, keep_as)
         return capture
 
-    def note_source(self, capture: Capture) -> None:
+    def prefetch(self, request: Request, keep_as: str | None = None) -> None:
+        if not self.folder.kept(request, keep_as):
+            self.station.prefetch(request)
+
+    def measure_each(self, orders: Iterable[tuple[Request, str | None]]) -> Iterator[Capture]:
+        """Requests with their names. A remote station works on the next ones while the caller has this one."""
+        waiting: deque[tuple[Request, str | None]] = deque()
+        for order in orders:
+            self.prefetch(*order)
+            waiting.append(order)
+            if len(waiting) > _AHEAD:
+                yield self.measure(*waiting.popleft())
+        while waiting:
+            yield self.measure(*waiting.popleft())
+
+    def note(self, capture: Capture, discarded: Mapping[str, int] | None = None) -> None:
+        """Tell the report where a capture came from, and how many tries it cost."""
         settings = capture.settings
+        self.folder.count_discarded(discarded or {})
         if not settings.transmitters:
             return
         frequency_hz = settings.center_frequency_hz - settings.retune_hz
@@ -74,7 +92,7 @@ class Bench:
             radios = f"simulator ({Path(sim['response_file']).name if 'response_file' in sim else sim['preset']})"
         else:
             radios = f"{settings.transmitters[0]['backend']} to {settings.receiver['backend']}"
-        self.sources[f"{radios} at {frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s"] = None
+        self.folder.note_source(f"{radios} at {frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s")
 
 
 def with_noise(samples: Array, noise_power: float, seed: int) -> Array:

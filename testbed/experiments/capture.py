@@ -20,7 +20,7 @@ _PATIENCE = 4
 def prepare(config: Config, inputs: Inputs) -> Config:
     if config.capture.kind == "sounding":
         config = soundings.as_array(config)
-        soundings.sounding_request(config, config.radio.transmit_channels, seed=0)
+        soundings.check_sounding(config)
     return config
 
 
@@ -29,8 +29,8 @@ def run(bench: Bench) -> dict[str, Any]:
     captures = (
         soundings.measure_soundings(bench, settings.count)
         if settings.kind == "sounding"
-        else (
-            bench.measure(bench.frames(points, settings.frames, bench.seed("data set", index)), f"{index:05d}")
+        else bench.measure_each(
+            (bench.frames(points, settings.frames, bench.seed("data set", index)), f"{index:05d}")
             for index in track(range(settings.count), "Recording")
         )
     )

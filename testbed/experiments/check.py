@@ -33,13 +33,15 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 def _measure(bench: Bench, request: Request, name: str) -> Capture:
     """Clipped samples are no use for anything else, but they are what this command is there to see."""
     try:
-        return bench.measure(request, keep_as=name)
+        # Never taken from an earlier try in this folder: the link may have been mended since.
+        capture = bench.measure(request)
     except RejectedCapture as error:
         if error.capture is None or CLIPPING not in error.faults:
             raise
-        bench.note_source(error.capture)
-        bench.discarded.update(error.faults)
+        bench.note(error.capture, error.faults)
         return error.capture
+    bench.folder.keep(capture, name)
+    return capture
 
 
 def run(bench: Bench) -> dict[str, Any]:
@@ -66,10 +68,11 @@ def run(bench: Bench) -> dict[str, Any]:
         "frames_sent": count,
         "frames_found": count - tally.lost_frames,
         "blocks": blocks,
-        "block_errors": int(tally.block_errors[0].sum()),
-        "block_error_rate": float(tally.block_errors[0].sum() / blocks),
+        "block_errors": sum(tally.block_errors[0]),
+        "block_error_rate": sum(tally.block_errors[0]) / blocks,
         "level_dbfs": [decibels(level) for level in power(samples).mean(axis=1)],
         "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
+        "max_clipped_share": bench.station.info.max_clipped_share,
         "rx_gain_db": settings.receiver["gain_db"],
         "rise_db": decibels(heard / (quiet + 1e-20)),
         "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard, 1e-20)),
@@ -117,7 +120,7 @@ def _why_none(capture: Capture, request: CodedFrames) -> dict[str, Any]:
 
 def _array(bench: Bench, capture: Capture) -> dict[str, Any]:
     """Coded frames use only the first channels, so a sounding looks at the others."""
-    users = bench.station.transmit_channels if bench.config.radio.transmits_in_step else 1
+    users = bench.station.info.transmit_channels if bench.station.info.transmits_in_step else 1
     if users == len(capture.samples) == 1:
         return {}
     request = short_sounding(users, frame=bench.config.frame, seed=bench.seed("array"))

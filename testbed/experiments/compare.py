@@ -1,5 +1,6 @@
 """`testbed compare`: error rates against SNR, and the gains between setups."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -92,14 +93,17 @@ def _obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
 
 def _calibrate(bench: Bench, occasion: str) -> Levels:
     """Many short captures, so that a fading link's mean is what counts."""
-    points, levels = qam(bench.config.autoencoder.bits_per_symbol), []
-    for index in range(_CALIBRATION_CAPTURES):
-        capture = bench.measure(bench.frames(points, _CALIBRATION_FRAMES, bench.seed("calibration", occasion, index)))
-        if reception := receive(capture.samples, frames_request(capture)):
-            levels.append(reception.levels)
-    if not levels:
-        raise RadioError(NO_FRAMES)
-    return pooled(levels)
+
+    def measure() -> dict[str, float]:
+        points = qam(bench.config.autoencoder.bits_per_symbol)
+        seeds = (bench.seed("calibration", occasion, index) for index in range(_CALIBRATION_CAPTURES))
+        captures = bench.measure_each((bench.frames(points, _CALIBRATION_FRAMES, seed), None) for seed in seeds)
+        receptions = (receive(capture.samples, frames_request(capture)) for capture in captures)
+        if not (levels := [reception.levels for reception in receptions if reception]):
+            raise RadioError(NO_FRAMES)
+        return asdict(pooled(levels))
+
+    return Levels(**bench.folder.once(f"link {occasion}", measure))
 
 
 def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> list[Point]:
@@ -107,7 +111,12 @@ def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> 
     blocks_per_frame = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
 
     def measure(snr_db: float) -> dict[str, float]:
-        points.append(point := measure_point(bench, transceivers, link, snr_db))
+        stored = bench.folder.once(
+            f"point {snr_db!r}", lambda: asdict(measure_point(bench, transceivers, link, snr_db))
+        )
+        points.append(
+            point := Point(stored["snr_db"], {name: Tally(**each) for name, each in stored["tallies"].items()})
+        )
         rates = {name: float(np.mean(tally.block_errors)) / blocks_per_frame for name, tally in point.tallies.items()}
         say(
             f"Block error rates at {point.snr_db:.2f} dB: "

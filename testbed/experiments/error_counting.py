@@ -23,10 +23,10 @@ _MIN_CAPTURES = 4
 
 @dataclass
 class Tally:
-    """One setup's errors at one SNR. The lists hold an array [frame] for each capture."""
+    """One setup's errors at one SNR. The lists are [capture][frame]."""
 
-    block_errors: list[Array] = field(default_factory=list)
-    bit_errors: list[Array] = field(default_factory=list)
+    block_errors: list[list[int]] = field(default_factory=list)
+    bit_errors: list[list[int]] = field(default_factory=list)
     lost_frames: int = 0
 
 
@@ -62,8 +62,8 @@ def count_errors(tally: Tally, request: CodedFrames, decoded: Decoded) -> int:
     sent = payload_of(request).information
     wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
     wrong_bits[decoded.indices] = np.count_nonzero(decoded.bits != sent[decoded.indices], axis=-1)
-    tally.block_errors.append(np.count_nonzero(wrong_bits, axis=1))
-    tally.bit_errors.append(wrong_bits.sum(axis=1))
+    tally.block_errors.append(np.count_nonzero(wrong_bits, axis=1).tolist())
+    tally.bit_errors.append(wrong_bits.sum(axis=1).tolist())
     tally.lost_frames += request.count - decoded.indices.size
     return wrong_bits.size
 
@@ -91,14 +91,19 @@ def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Leve
         if not senders:
             break
         key = ("evaluation", f"{snr_db:.3f}", turn)
-        for names in list(senders.values())[:: -1 if turn % 2 else 1]:
-            request = bench.frames(
-                transceivers[names[0]].constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db
+        turns = list(senders.values())[:: -1 if turn % 2 else 1]
+        keep = turn == 0 or config.output.keep_captures == "all"
+        orders = [
+            (
+                bench.frames(
+                    transceivers[names[0]].constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db
+                ),
+                f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None,
             )
-            keep = turn == 0 or config.output.keep_captures == "all"
-            samples = bench.measure(
-                request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None
-            ).samples[:1]
+            for names in turns
+        ]
+        for names, (request, _), capture in zip(turns, orders, bench.measure_each(orders), strict=True):
+            samples = capture.samples[:1]
             if reception := receive(samples, request):
                 levels.append(reception.levels)
             if added_noise:

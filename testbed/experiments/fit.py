@@ -7,8 +7,9 @@ from testbed.captures.arrays import read_arrays
 from testbed.captures.errors import DataError
 from testbed.config import Config
 from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.checkpoint import Record
 from testbed.experiments.frame_data import adopt_stored_format, open_source, pairs_of
-from testbed.experiments.training_loop import Record, run_trainers
+from testbed.experiments.training_loop import TrainingLoop
 from testbed.models.channels.fitting import CHANNEL_MODELS, ChannelFitting, as_frames, join_pairs
 from testbed.models.channels.scoring import score, split_pairs
 from testbed.models.names import look_up
@@ -38,18 +39,18 @@ def _read_pair(path: Path, max_samples: int) -> tuple[SamplePairs, float | None]
 
 
 def run(bench: Bench) -> dict[str, Any]:
-    config, settings, record = bench.config, bench.config.channel_model, Record()
+    config, settings = bench.config, bench.config.channel_model
     device = choose_device(config.training.device)
     if path := bench.inputs.recording:
         pairs, sample_rate_hz = _read_pair(path, settings.max_samples)
-        bench.sources[f"the recording {path.name}"] = None
+        bench.folder.note_source(f"the recording {path.name}")
         training, held_out = split_pairs(pairs, settings.held_out)
         fitting = ChannelFitting(settings.kind, settings, config.seed, device, training)
-        run_trainers(bench, settings.kind, [fitting], None, record)
+        record = TrainingLoop(bench, settings.kind, [fitting], None, Record()).run()
     else:
         source, points = open_source(bench, settings.kind), qam(config.autoencoder.bits_per_symbol)
         fitting = ChannelFitting(settings.kind, settings, config.seed, device, lambda: points)
-        run_trainers(bench, settings.kind, [fitting], source, record)
+        record = TrainingLoop(bench, settings.kind, [fitting], source, Record()).run()
         captures = source.held_out(Proposal(points, 50, time_domain=True), "channel", 1)
         held_out, sample_rate_hz = (
             join_pairs([pairs_of(each) for each in captures]),

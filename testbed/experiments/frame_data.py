@@ -22,8 +22,11 @@ _HELD_OUT_SHARE = 0.2
 
 
 class Source(Protocol):
-    @property
-    def airtime_s(self) -> float: ...
+    airtimes_s: dict[str, float]
+    """Of each capture used, by name."""
+
+    def announce(self, proposal: Proposal, stage: str, step: int) -> None:
+        """This will be fetched soon."""
 
     def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture | None:
         """A capture to learn from, or None if this source cannot give what is proposed."""
@@ -34,20 +37,34 @@ class Source(Protocol):
 
 class LiveSource:
     def __init__(self, bench: Bench, setup: str) -> None:
-        self._bench, self._setup, self.airtime_s = bench, setup, 0.0
+        self._bench, self._setup = bench, setup
+        self.airtimes_s: dict[str, float] = {}
+        self._announced: dict[tuple[str, int], tuple[CodedFrames, str]] = {}
 
-    def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture:
+    def _order(self, proposal: Proposal, stage: str, step: int) -> tuple[CodedFrames, str]:
         # The seed leaves the setup out, so that on the simulator all setups meet the same noise.
         seed = self._bench.seed("training", stage, step)
         request = self._bench.frames(
             proposal.constellation, proposal.frames, seed, exploration_std=proposal.exploration_std
         )
-        capture = self._bench.measure(request, keep_as=f"{self._setup}/{stage}-{step:05d}")
-        self.airtime_s += capture.airtime_s
+        return request, f"{self._setup}/{stage}-{step:05d}"
+
+    def announce(self, proposal: Proposal, stage: str, step: int) -> None:
+        self._announced[stage, step] = order = self._order(proposal, stage, step)
+        self._bench.prefetch(*order)
+
+    def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture:
+        announced = self._announced.pop((stage, step), None)
+        request, name = announced or self._order(proposal, stage, step)
+        capture = self._bench.measure(request, name)
+        self.airtimes_s[name] = capture.airtime_s
         return capture
 
     def held_out(self, proposal: Proposal, stage: str, count: int) -> list[Capture]:
-        return [self.fetch(proposal, f"held-out-{stage}", index) for index in range(count)]
+        orders = [self._order(proposal, f"held-out-{stage}", index) for index in range(count)]
+        captures = list(self._bench.measure_each(orders))
+        self.airtimes_s |= {name: capture.airtime_s for (_, name), capture in zip(orders, captures, strict=True)}
+        return captures
 
 
 def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
@@ -92,12 +109,11 @@ class StoredSource:
 
     def __init__(self, bench: Bench, folder: Path) -> None:
         self._bench, self._requests = bench, stored_frames(folder)
-        self._paths, self._airtimes = list(self._requests), dict[Path, float]()
+        self._paths, self.airtimes_s = list(self._requests), dict[str, float]()
         self._split = len(self._paths) - _held_out_count(len(self._paths))
 
-    @property
-    def airtime_s(self) -> float:
-        return sum(self._airtimes.values())
+    def announce(self, proposal: Proposal, stage: str, step: int) -> None:
+        """Files need no notice."""
 
     def _fitting(self, paths: list[Path], proposal: Proposal) -> list[Path]:
         def fits(request: CodedFrames) -> bool:
@@ -108,8 +124,8 @@ class StoredSource:
 
     def _open(self, path: Path) -> Capture:
         capture = read_capture(path)
-        self._bench.note_source(capture)
-        self._airtimes[path] = capture.airtime_s
+        self._bench.note(capture)
+        self.airtimes_s[str(path)] = capture.airtime_s
         return capture
 
     def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture | None:
@@ -147,7 +163,9 @@ def blocks_of(capture: Capture, snr_db: float, seed: int) -> tuple[Blocks, float
             return None
     payload, split = payload_of(request), block_layout(request.code, request.bits_per_symbol).split
     sent = payload.labels[reception.indices], payload.symbols[reception.indices]
-    return Blocks(*(split(values) for values in (*sent, reception.symbols, reception.noise))), reached_db
+    return Blocks(
+        request.constellation, *(split(values) for values in (*sent, reception.symbols, reception.noise))
+    ), reached_db
 
 
 def pairs_of(capture: Capture) -> SamplePairs:

@@ -7,8 +7,9 @@ import numpy as np
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.experiments.bench import Bench
+from testbed.experiments.checkpoint import Record
 from testbed.experiments.frame_data import Source, pairs_of
-from testbed.experiments.training_loop import Record, run_trainers
+from testbed.experiments.training_loop import TrainingLoop
 from testbed.models.autoencoder.networks import Autoencoder
 from testbed.models.autoencoder.offline import WarmUp
 from testbed.models.autoencoder.over_the_air import ReceiverTuning
@@ -38,8 +39,7 @@ def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple
         config.seed,
     )
     trainers = [WarmUp(plan), *setup.transmitter_trainers(plan), ReceiverTuning(plan)]
-    record = Record(points=model.constellation())
-    run_trainers(bench, name, trainers, source, record)
+    record = TrainingLoop(bench, name, trainers, source, Record(points=model.constellation())).run()
     record.note_sent(model.constellation())
     if bench.inputs.captures and not record.figures:
         raise DataError(

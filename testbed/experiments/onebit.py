@@ -39,7 +39,7 @@ def prepare(config: Config, inputs: Inputs) -> Config:
         if inputs.recording
         else soundings.as_array(config)
     )
-    soundings.sounding_request(config, config.radio.transmit_channels, seed=0)
+    soundings.check_sounding(config)
     return config
 
 

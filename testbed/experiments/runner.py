@@ -9,6 +9,7 @@ from typing import Any
 from testbed.captures.errors import ConfigError
 from testbed.config_file import ConfigSource, load_config
 from testbed.experiments.bench import Bench, Inputs
+from testbed.link.keys import load_keys
 from testbed.models.names import look_up
 from testbed.run_folder import RunFolder
 
@@ -46,11 +47,13 @@ def run(
     module, inputs = import_module(f"testbed.experiments.{experiment}"), Inputs(**given)
     prepared = module.prepare(load_config(config), inputs)
     described = {name: str(path) for name, path in given.items()}
-    folder = RunFolder(experiment, prepared, described, None if out is None else Path(out))
+    if prepared.link.address and not given.keys() & {"captures", "recording"}:
+        load_keys(prepared.link)
     with ExitStack() as resources:
-        bench = Bench(prepared, inputs, folder, resources)
-        results = module.run(bench)
-    results = folder.finish({"sources": list(bench.sources), "discarded_captures": dict(bench.discarded)} | results)
+        folder = RunFolder(experiment, prepared, described, None if out is None else Path(out), resources)
+        with ExitStack() as radios:
+            results = module.run(Bench(prepared, inputs, folder, radios))
+        results = folder.finish(results)
 
     from testbed.report.page import write_report
 

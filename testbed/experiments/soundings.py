@@ -13,7 +13,7 @@ from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.request import FrameFormat, Sounding
 from testbed.captures.storage import find_captures, read_capture, read_request
 from testbed.config import Config
-from testbed.config_file import explain, load_config, with_defaults
+from testbed.config_file import explain, load_config, with_array, with_defaults
 from testbed.experiments.bench import Bench
 from testbed.progress import track
 from testbed.radio.simulator.measured import read_response
@@ -25,25 +25,16 @@ from testbed.radio.waveform.synchronisation import spectra_at
 _PAPER_USERS, _PAPER_ANTENNAS, _PAPER_PILOTS = 4, 16, 20
 
 
-def as_array(config: Config, users: int = _PAPER_USERS, antennas: int = _PAPER_ANTENNAS) -> Config:
-    """Unless its channels are listed, the simulator becomes the paper's array."""
-    if not config.radio.is_simulated:
-        return config
-    sides = {"tx": users, "rx": antennas}
-    return with_defaults(
-        config,
-        {
-            f"radio.{side}.channels": range(count)
-            for side, count in sides.items()
-            if f"radio.{side}" not in config.given
-        },
-    )
+def as_array(config: Config) -> Config:
+    return with_array(config, _PAPER_USERS, _PAPER_ANTENNAS)
 
 
 def through_measured_channels(config: Config, path: Path) -> Config:
     """The simulator with a file's responses as its channel, one measured point on each subcarrier."""
-    if not config.radio.is_simulated:
-        raise ConfigError(f"The channels in {path} can only be played through the simulator. Remove radio.*.backend.")
+    if not config.radio.is_simulated or config.link.address:
+        raise ConfigError(
+            f"The channels in {path} can only be played through the simulator. Remove radio.*.backend and link.*."
+        )
     response, frequencies = read_response(str(path))
     spacing_hz = float(np.median(np.diff(np.sort(frequencies))))
     defaults = {
@@ -53,7 +44,7 @@ def through_measured_channels(config: Config, path: Path) -> Config:
         "onebit.all_subcarriers": frequencies.size >= config.frame.fft_size,
     }
     config = load_config(with_defaults(config, defaults), {"sim.response_file": path.absolute()})
-    return as_array(config, min(len(response), _PAPER_USERS), response.shape[2])
+    return with_array(config, min(len(response), _PAPER_USERS), response.shape[2])
 
 
 def pilot_plan(config: Config, users: int) -> tuple[int, list[int]]:
@@ -69,12 +60,14 @@ def pilot_plan(config: Config, users: int) -> tuple[int, list[int]]:
     return main, sorted({main, *counts})
 
 
-def sounding_request(config: Config, users: int, seed: int) -> Sounding:
-    sim, everywhere = config.sim, config.onebit.all_subcarriers
-    if everywhere is None:
-        everywhere = (
-            config.radio.is_simulated and sim.dc_db == "off" and not (sim.clock_offset_ppm or sim.carrier_offset_hz)
-        )
+def check_sounding(config: Config) -> None:
+    """Refuse early what can be known without the station."""
+    if not config.link.address and all(side.backend != "remote" for side in config.radio.transmitters):
+        sounding_request(config, config.radio.transmit_channels, False, seed=0)
+
+
+def sounding_request(config: Config, users: int, is_ideal: bool, seed: int) -> Sounding:
+    everywhere = is_ideal if config.onebit.all_subcarriers is None else config.onebit.all_subcarriers
     try:
         return Sounding(
             seed=seed,
@@ -89,9 +82,14 @@ def sounding_request(config: Config, users: int, seed: int) -> Sounding:
 
 
 def measure_soundings(bench: Bench, count: int) -> Iterator[Capture]:
-    for index in track(range(count), "Sounding"):
-        request = sounding_request(bench.config, bench.station.transmit_channels, bench.seed("sounding", index))
-        yield bench.measure(request, keep_as=f"soundings/{index:05d}")
+    info = bench.station.info
+    requests = (
+        sounding_request(
+            bench.config, info.transmit_channels, info.passes_all_subcarriers, bench.seed("sounding", index)
+        )
+        for index in track(range(count), "Sounding")
+    )
+    return bench.measure_each((request, f"soundings/{index:05d}") for index, request in enumerate(requests))
 
 
 def stored_soundings(folder: Path) -> list[Path]:
@@ -108,13 +106,13 @@ def stored_soundings(folder: Path) -> list[Path]:
 def gather(bench: Bench) -> list[Sounded]:
     inputs = bench.inputs
     if inputs.recording and bench.config.sim.response_file is None:
-        bench.sources[f"the recording {inputs.recording.name}"] = None
+        bench.folder.note_source(f"the recording {inputs.recording.name}")
         return [read_training_symbols(inputs.recording)]
     stored = inputs.captures and map(read_capture, stored_soundings(inputs.captures))
     soundings = []
     for capture in stored or measure_soundings(bench, bench.config.onebit.draws):
         assert isinstance(capture.request, Sounding)
-        bench.note_source(capture)
+        bench.note(capture)
         soundings.append(receive_sounding(capture.samples, capture.request))
     return soundings
 

@@ -1,5 +1,6 @@
 """`testbed train`: one setup, from nothing to stored weights."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
 
 def _describe(transceiver: Transceiver, source: Source) -> dict[str, Any]:
     points = [[float(point.real), float(point.imag)] for point in transceiver.constellation]
-    return {"constellation": points, "airtime_s": source.airtime_s, "bmi": None}
+    return {"constellation": points, "airtime_s": math.fsum(source.airtimes_s.values()), "bmi": None}
 
 
 def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, Any]:

@@ -32,7 +32,9 @@ def train(trainer):
 def losses_on_awgn(plan, iterations, snr_db, blocks, rng):
     labels, level = torch.from_numpy(plan.layout.draw(blocks, 5)[1].astype(int)), 10 ** (-snr_db / 10)
     symbols = plan.model.points()[labels] + level**0.5 * torch.from_numpy(noise(rng, *labels.shape))
-    return Objective(plan.model, plan.layout, iterations)(symbols, torch.full(labels.shape, level), labels)
+    return Objective(plan.model, plan.layout, iterations)(
+        plan.model.points(), symbols, torch.full(labels.shape, level), labels
+    )
 
 
 def test_reinforcement_finds_points_better_than_qam_through_the_whole_chain():
@@ -55,7 +57,7 @@ def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
     train(WarmUp(plan))
     assert losses_on_awgn(plan, 0, 6.4, 300, rng).bmi == pytest.approx(QAM_BMI, abs=0.025)
     # Between the levels 1 and 3, the outer one speaks for a larger sign LLR than the inner one.
-    evidence = plan.model.observe(torch.full((2, 1), 0.6 + 0j), torch.full((2, 1), 0.23))
+    evidence = plan.model.observe(torch.full((2, 1), 0.6 + 0j), torch.full((2, 1), 0.23), plan.model.points())
     llrs = plan.model.extrinsic(evidence, torch.tensor([[0, 9.0, 0, 0], [0, -9.0, 0, 0]])[..., None])
     # By Bayes' rule they are -9.9 and -3.3.
     assert llrs[0, 0] < llrs[1, 0] - 1

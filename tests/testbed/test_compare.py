@@ -50,7 +50,7 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
         reception, tally = receive(samples, request), Tally()
         decoded = decode_frames(reception, request, demapper, config.autoencoder)
         count_errors(tally, request, decoded)
-        return decoded.bits, tally.block_errors[0].sum()
+        return decoded.bits, sum(tally.block_errors[0])
 
     decoded, errors = decode_and_count()
     draw = payload.BlockLayout.draw
@@ -63,7 +63,7 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
 def test_a_lost_frame_counts_as_errors():
     request, tally = frames(count=3), Tally()
     count_errors(tally, request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]]))
-    assert (tally.block_errors[0].tolist(), tally.bit_errors[0].tolist(), tally.lost_frames) == (
+    assert (tally.block_errors[0], tally.bit_errors[0], tally.lost_frames) == (
         [0, 4, 0],
         [0, 1296, 0],
         1,

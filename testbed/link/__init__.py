@@ -1,0 +1,1 @@
+"""The encrypted ZeroMQ link between a radio host and whoever uses it."""
