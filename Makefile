@@ -40,4 +40,4 @@ bench: setup
 	$(BIN)/python benchmarks/link.py
 
 faults: setup
-	$(BIN)/python tests/faults.py
+	$(BIN)/python tests/support/faults.py

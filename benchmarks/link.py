@@ -18,7 +18,9 @@ INSTANT_RADIO = """
 from testbed.cli import main
 from testbed.radio.station import LocalStation
 measure, known = LocalStation.measure, {}
-LocalStation.measure = lambda self, request: known.get(request.count) or known.setdefault(request.count, measure(self, request))
+def instant(self, request):
+    return known.get(request.count) or known.setdefault(request.count, measure(self, request))
+LocalStation.measure = instant
 main()
 """
 

@@ -7,13 +7,10 @@ import json
 import os
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent / "support"))
 
 from emulators.world import eventually
 from helpers import COMMAND
@@ -50,10 +47,8 @@ def connect_namespaces(cleanup):
 
 
 def drop_packets(percent, until):
-    rules = (
-        "table inet faults "
-        f"{{ chain in {{ type filter hook input priority 0; iif wire numgen random mod 100 <= {percent - 1} drop; }}; }}"
-    )
+    rule = f"iif wire numgen random mod 100 <= {percent - 1} drop"
+    rules = f"table inet faults {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
     for namespace in (HOST, TRAINER):
         run(*inside(namespace, "nft", rules))
     until()
