@@ -46,8 +46,20 @@ class DecayingAdam:
         loss.backward(inputs=self.parameters, retain_graph=keep_graph)
 
     def step(self, progress: float) -> None:
-        self.adam.param_groups[0]["lr"] = self._rate * (1 + math.cos(math.pi * progress)) / 2
+        self.adam.param_groups[0]["lr"] = self._rate_at(progress)
         self.adam.step()
+
+    def _rate_at(self, progress: float) -> float:
+        return self._rate * (1 + math.cos(math.pi * progress)) / 2
+
+    def momentum_step(self, parameter: Tensor, progress: float) -> Tensor:
+        """Where momentum alone will move a parameter in the next step."""
+        if not (state := self.adam.state.get(parameter)):
+            return torch.zeros_like(parameter)
+        first, second = self.adam.param_groups[0]["betas"]
+        mean = first * state["exp_avg"] / (1 - first ** (state["step"] + 1))
+        size = (state["exp_avg_sq"] / (1 - second ** state["step"])).sqrt() + 1e-8
+        return torch.as_tensor(-self._rate_at(progress) * mean / size)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {

@@ -94,7 +94,7 @@ def capture(config: ConfigFile = None, overrides: Overrides = None, out: Out = N
 
 @app.command()
 def train(
-    setup: Annotated[str | None, typer.Argument(help="nn-rx, sim, rl or wgan. Default: training.setup.")] = None,
+    setup: Annotated[str | None, typer.Argument(help="nn-rx, sim, rl, wgan or twin. Default: training.setup.")] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     out: Out = None,

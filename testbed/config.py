@@ -35,7 +35,7 @@ class CaptureSettings(Schema):
 
 
 class CompareSettings(Schema):
-    setups: Names = Field(["qam", "qam-csi", "nn-rx", "sim", "rl", "wgan"])
+    setups: Names = Field(["qam", "qam-csi", "nn-rx", "sim", "rl", "wgan", "twin"])
     """The setups to train and measure."""
     sweep: Annotated[Literal["noise", "gain"], AnyCase] = "noise"
     """Lower the SNR by adding noise to the raw captures, or by lowering the transmit gain."""

@@ -23,15 +23,13 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 def save_model(path: Path, model: Autoencoder | ChannelModel, summary: dict[str, Any]) -> None:
-    settings = model.settings.model_dump(mode="json") | (
-        {"kind": model.kind} if isinstance(model, ChannelModel) else {}
-    )
-    description = {"format_version": FORMAT_VERSION, "settings": settings, "summary": summary}
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.state_dict().items()}
+    kind = model.kind if isinstance(model, ChannelModel) else "autoencoder"
+    description = {"format_version": FORMAT_VERSION, "kind": kind, "settings": model.settings.model_dump(mode="json"), "summary": summary}
+    tensors = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
     write_whole(path, save(tensors, {"testbed": json.dumps(description)}))
 
 
-def _load(path: str | PathLike[str], build: Callable[[Any], Model]) -> tuple[Model, dict[str, Any]]:
+def _load(path: str | PathLike[str], build: Callable[[str, Any], Model]) -> tuple[Model, dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             description = json.loads(file.metadata()["testbed"])
@@ -40,7 +38,7 @@ def _load(path: str | PathLike[str], build: Callable[[Any], Model]) -> tuple[Mod
             raise ValueError("they come from a newer release; upgrade ota-testbed")
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError("they hold NaN or infinity")
-        model = build(description["settings"])
+        model = build(description["kind"], description["settings"])
         model.load_state_dict(tensors)
         return model, description["summary"]
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
@@ -51,11 +49,11 @@ def _load(path: str | PathLike[str], build: Callable[[Any], Model]) -> tuple[Mod
 
 def load_autoencoder(path: Path) -> tuple[Autoencoder, dict[str, Any]]:
     """The model, and the summary of its training."""
-    return _load(path, lambda settings: Autoencoder(AutoencoderSettings.model_validate(settings)))
+    return _load(path, lambda _, settings: Autoencoder(AutoencoderSettings.model_validate(settings)))
 
 
 def load_channel_model(path: str | PathLike[str]) -> ChannelModel:
     """A channel model that `fit` or `train` stored."""
-    return _load(path, lambda settings: ChannelModel(settings["kind"], ChannelModelSettings.model_validate(settings)))[
+    return _load(path, lambda kind, settings: ChannelModel(kind, ChannelModelSettings.model_validate(settings)))[
         0
     ]

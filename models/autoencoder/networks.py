@@ -45,15 +45,16 @@ class Autoencoder(nn.Module):
     def device(self) -> torch.device:
         return self.table.device
 
-    def points(self) -> Tensor:
+    def points(self, shift: Tensor | float = 0.0) -> Tensor:
         """[label], with mean 0 and power 1."""
-        centred = self.table - self.table.mean(dim=0)
+        moved = self.table + shift
+        centred = moved - moved.mean(dim=0)
         return torch.view_as_complex(centred * centred.square().sum(dim=1).mean().rsqrt())
 
-    def constellation(self) -> Array:
+    def constellation(self, shift: Tensor | float = 0.0) -> Array:
         """The points as they are sent."""
-        require_finite([self.points(), *self.parameters()], "the autoencoder")
-        return self.points().numpy(force=True)
+        require_finite([points := self.points(shift), *self.parameters()], "the autoencoder")
+        return points.numpy(force=True)
 
     def observe(self, symbols: Tensor, noise: Tensor, points: Tensor) -> Tensor:
         # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.

@@ -59,10 +59,10 @@ class WarmUp:
 class ThroughChannel:
     """Trains points and demapper end to end through OFDM and a time-domain channel."""
 
-    name, lag = "offline", 0
+    lag = 0
 
-    def __init__(self, plan: TrainingPlan, channel: Channel) -> None:
-        self.steps = plan.training.offline_steps
+    def __init__(self, plan: TrainingPlan, channel: Channel, name: str = "offline") -> None:
+        self.name, self.steps = name, plan.training.offline_steps
         self._plan, self._channel = plan, channel
         self._objective = Objective(plan.model, plan.layout, plan.training.decoder_iterations)
         self.receiver = DecayingAdam(plan.model.demapper.parameters(), plan.training.rx_learning_rate)

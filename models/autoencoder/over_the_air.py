@@ -76,7 +76,13 @@ class PolicyGradient(ReceiverTuning):
 
     def propose(self, step: int) -> Proposal:
         training = self._plan.training
-        return Proposal(self._model.constellation(), training.frames_per_update, training.exploration_std)
+        # Its result will arrive `lag` updates from now, so the trial is made where momentum will have led by then.
+        ahead = self.lag * self.transmitter.momentum_step(self._model.table, step / self.steps)
+        frames = training.frames_per_update or (50 if self._model.bits <= 4 else 100)
+        # Exploration is noise too, so less is added, and the points are shaped for the training SNR itself.
+        level, explored = 10 ** (-self._plan.snr_db / 10), training.exploration_std**2
+        offset_db = -10 * math.log10(max(1 - explored - explored / level, 0.25))
+        return Proposal(self._model.constellation(ahead), frames, training.exploration_std, offset_db)
 
     def update(self, step: int, data: Blocks) -> dict[str, float]:
         std, points = self._plan.training.exploration_std, self._model.points()

@@ -19,6 +19,8 @@ class AutoencoderSettings(Schema):
     """Width of the demapper's two hidden layers."""
     iterations: int = Field(40, ge=1, le=1000)
     """Most decoder iterations when errors are counted."""
+    refine: bool = True
+    """Estimate channel and phase again from the decoded data, and retry the blocks that failed; for every setup."""
     idd: bool = True
     """Demap again after each decoder iteration, for every setup."""
 
@@ -34,10 +36,11 @@ class TrainingSettings(Schema):
     """Train through this many unrolled iterations of demapper and decoder; 0 trains on BMI without it."""
     tx_updates: int = Field(100, ge=1)
     """Transmitter updates of `rl`."""
-    frames_per_update: int = Field(50, ge=1, le=4096)
-    """Frames measured for each of them."""
-    lag: int = Field(1, ge=0, le=3)
-    """Updates by which the points that `rl` sends trail the newest, so that measuring overlaps training."""
+    frames_per_update: int | None = Field(None, ge=1, le=4096)
+    """Frames measured for each of them. By default 50, and 100 for more than 16 points."""
+    lag: int = Field(0, ge=0, le=3)
+    """Updates by which the points that `rl` sends trail the newest, so that measuring overlaps training.
+    A lag saves round trips and costs some BMI. Stages whose points stand still always overlap."""
     exploration_std: float = Field(0.12, gt=0, lt=1)
     """Deviation of the noise that `rl` adds to the points."""
     tx_learning_rate: float | None = Field(None, gt=0, le=10)
@@ -49,7 +52,9 @@ class TrainingSettings(Schema):
     warmup_steps: int = Field(6000, ge=0)
     """Steps on computed Gaussian noise that a "prior-fed" demapper takes before any measurement."""
     offline_steps: int = Field(600, ge=1)
-    """Steps through a channel model, for `sim` and `wgan`."""
+    """Steps through a channel model, for `sim`, `wgan` and `twin`."""
+    rounds: int = Field(1, ge=1, le=100)
+    """Times that `wgan` and `twin` measure with the newest points, fit, and train. Each is one transmitter update."""
     tuning_captures: int = Field(12, ge=0)
     """Captures of 50 frames on which every learned receiver is tuned last."""
 

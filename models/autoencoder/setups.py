@@ -70,10 +70,13 @@ def _by_reinforcement(plan: "TrainingPlan") -> list[Trainer]:
 def through_channel_model(kind: str) -> LearnedSetup:
     def trainers(plan: "TrainingPlan") -> list[Trainer]:
         from testbed.models.autoencoder.offline import ThroughChannel
-        from testbed.models.channels.fitting import ChannelFitting
+        from testbed.models.channels.fitting import ChannelFitting, new_channel_model
 
-        fitting = ChannelFitting(kind, plan.channel_model, plan.seed, plan.model.device, plan.model.constellation)
-        return [fitting, ThroughChannel(plan, fitting.model)]
+        channel, stages = new_channel_model(kind, plan.channel_model, plan.seed, plan.model.device), list[Trainer]()
+        for suffix in ["", *(f"-{number + 1}" for number in range(1, plan.training.rounds))]:
+            stages.append(ChannelFitting(channel, plan.seed, plan.model.constellation, f"channel{suffix}"))
+            stages.append(ThroughChannel(plan, channel, f"offline{suffix}"))
+        return stages
 
     return LearnedSetup(trainers)
 
@@ -85,6 +88,7 @@ SETUPS: dict[str, FixedSetup | LearnedSetup] = {
     "sim": LearnedSetup(_on_random_taps),
     "rl": LearnedSetup(_by_reinforcement, needs_radio=True),
     "wgan": through_channel_model("wgan"),
+    "twin": through_channel_model("twin"),
 }
 _BUILT_IN = tuple(SETUPS)
 

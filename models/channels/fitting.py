@@ -14,6 +14,8 @@ from testbed.captures.schema import Array
 from testbed.models.autoencoder.setups import register_learned_setup, through_channel_model
 from testbed.models.channels.regression import Regression
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.channels.polynomial import MemoryPolynomial
+from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
 from testbed.models.names import check_new_name, look_up
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
@@ -28,15 +30,17 @@ _CHUNK_SAMPLES = 2**16
 class ChannelCore(Protocol):
     """A torch module that draws received [sequence, sample] from sent ones, aligned and of power 1."""
 
+    steps: int
+
     def __call__(self, sent: Tensor) -> Tensor: ...
 
     def optimisers(self) -> list[DecayingAdam]: ...
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: float) -> Tensor:
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
         """One step on [frame, sample] data. Returns a figure for the training curve."""
 
 
-CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {"wgan": Wgan}
+CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {"wgan": Wgan, "twin": Twin, "polynomial": MemoryPolynomial}
 _BUILT_IN = tuple(CHANNEL_MODELS)
 
 
@@ -94,12 +98,13 @@ class ChannelModel(nn.Module):
     def sample(self, sent: ArrayLike, seed: int = 0) -> Array:
         """Draw what would be received for [frame, sample] or [sample]."""
         frames = as_frames(sent, "sent")
-        batches = torch.from_numpy(frames.copy()).split(max(1, _CHUNK_SAMPLES // frames.shape[1]))
+        # Room on both sides, so that the lag pushes no echo out of a frame.
+        lag, length = int(self.lag), frames.shape[1]
+        padded = np.pad(frames, [(0, 0), (max(lag, 0), max(-lag, 0))])
+        batches = torch.from_numpy(padded).split(max(1, _CHUNK_SAMPLES // padded.shape[1]))
         with seeded(seed, "sample"), torch.no_grad():
             aligned = np.concatenate([self(batch.to(self.dc.device)).numpy(force=True) for batch in batches])
-        received = np.full_like(aligned, complex(*self.dc.tolist()))
-        sent_part, received_part = _overlap(frames.shape[1], int(self.lag))
-        received[:, received_part] += aligned[:, sent_part]
+        received: Array = aligned[:, max(-lag, 0) :][:, :length] + complex(*self.dc.tolist())
         return received.reshape(np.shape(sent))
 
     def standardise(self, pairs: SamplePairs) -> tuple[Tensor, Tensor]:
@@ -129,27 +134,23 @@ class ChannelModel(nn.Module):
         return torch.from_numpy(sent).to(self.dc.device), torch.from_numpy(received).to(self.dc.device)
 
 
+def new_channel_model(kind: str, settings: ChannelModelSettings, seed: int, device: torch.device) -> ChannelModel:
+    with seeded(seed, "channel"):
+        return ChannelModel(kind, settings).to(device)
+
+
 class ChannelFitting:
     """Measures one data set with the given constellation, unless it is given one, then fits the model."""
 
-    name, lag = "channel", 2
+    lag = 2
 
-    def __init__(
-        self,
-        kind: str,
-        settings: ChannelModelSettings,
-        seed: int,
-        device: torch.device,
-        source: Callable[[], Array] | SamplePairs,
-    ) -> None:
-        with seeded(seed, self.name):
-            self.model = ChannelModel(kind, settings).to(device)
-        self.optimisers = self.model.core.optimisers()
+    def __init__(self, model: ChannelModel, seed: int, source: Callable[[], Array] | SamplePairs, name: str = "channel") -> None:
+        self.model, self.name, self.optimisers = model, name, model.core.optimisers()
         self._seed, self._source = seed, source
         self._pairs = [source] if isinstance(source, SamplePairs) else []
-        self._captures = 0 if self._pairs else settings.captures
+        self._captures = 0 if self._pairs else model.settings.captures
         self._standardised: tuple[Tensor, Tensor] | None = None
-        self.steps = self._captures + settings.steps
+        self.steps: int = self._captures + model.core.steps
 
     def state(self) -> list[Any]:
         return [self.model, *self.optimisers]
@@ -166,11 +167,10 @@ class ChannelFitting:
         if self._standardised is None:
             self._standardised = self.model.standardise(join_pairs(self._pairs))
         with seeded(self._seed, self.name, step):
-            progress = (step - self._captures) / self.model.settings.steps
-            figure = self.model.core.fit_step(*self._standardised, self.optimisers, progress)
+            figure = self.model.core.fit_step(*self._standardised, self.optimisers, step - self._captures)
         if step % 20 and step < self.steps - 1:
             return {}
-        require_finite(self.model.parameters(), "the channel model")
+        require_finite(self.model.state_dict().values(), "the channel model")
         return {"loss": float(figure)}
 
 
@@ -183,7 +183,7 @@ def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:
 def fit_channel_model(
     sent: ArrayLike,
     received: ArrayLike,
-    kind: str = "wgan",
+    kind: str = "twin",
     *,
     seed: int = 0,
     device: str = "auto",
@@ -192,7 +192,7 @@ def fit_channel_model(
     """Fit a model of p(received | sent) to two [frame, sample] arrays."""
     settings = ChannelModelSettings() if steps is None else ChannelModelSettings(steps=steps)
     pairs = SamplePairs(as_frames(sent, "sent"), as_frames(received, "received"))
-    fitting = ChannelFitting(kind, settings, seed, choose_device(device), pairs)
+    fitting = ChannelFitting(new_channel_model(kind, settings, seed, choose_device(device)), seed, pairs)
     for step in range(fitting.steps):
         fitting.update(step, None)
     return fitting.model

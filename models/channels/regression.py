@@ -16,7 +16,7 @@ class Regression(nn.Module):
 
     def __init__(self, mean: nn.Module, settings: ChannelModelSettings) -> None:
         super().__init__()
-        self.mean, self._settings = mean, settings
+        self.mean, self._settings, self.steps = mean, settings, settings.steps
         self.register_buffer("noise_power", torch.ones(()))
 
     def forward(self, sent: Tensor) -> Tensor:
@@ -26,10 +26,10 @@ class Regression(nn.Module):
     def optimisers(self) -> list[DecayingAdam]:
         return [DecayingAdam(self.mean.parameters(), _LEARNING_RATE)]
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: float) -> Tensor:
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
         memory = self._settings.memory
         sent, received = random_crops(sent, received, _BATCH, min(sent.shape[1], _SEQUENCE + 2 * memory))
         error: Tensor = (self.mean(sent) - received)[:, memory:-memory].abs().square().mean()
-        optimisers[0].descend(error, progress)
+        optimisers[0].descend(error, step / self.steps)
         self.noise_power.lerp_(error.detach(), 0.1)
         return error.detach()

@@ -8,18 +8,24 @@ from testbed.captures.schema import AnyCase, Schema
 
 
 class ChannelModelSettings(Schema):
-    kind: Annotated[str, AnyCase] = "wgan"
-    """The model that `fit` fits."""
+    kinds: Annotated[list[Annotated[str, AnyCase]], Field(min_length=1)] = Field(["wgan", "twin", "polynomial"])
+    """The models that `fit` fits and scores."""
     captures: int = Field(8, ge=1, le=1000)
     """Captures of 50 frames in the data set, when it is measured."""
+    held_out_captures: int = Field(4, ge=1, le=1000)
+    """Further captures on which `fit` scores."""
     held_out: float = Field(0.4, gt=0, lt=1)
-    """Share at the end of the data that is kept for scoring."""
+    """Share at the end of a recording that is kept for scoring."""
     max_samples: int = Field(2**22, ge=1000)
     """`fit` uses no more than this from the start of a pair of recordings."""
     steps: int = Field(3000, ge=1)
-    """Generator updates."""
+    """Generator updates of the WGAN, and steps for a model of your own."""
     memory: int = Field(8, ge=1, le=256)
-    """Samples on each side of the strongest echo that an output depends on."""
+    """Samples on each side of the strongest echo that the WGAN's output depends on."""
+    twin_memory: int = Field(24, ge=1, le=256)
+    """The same for the twin's taps."""
+    adversarial_steps: int = Field(0, ge=0)
+    """Generator updates by which a critic refines the fitted twin."""
     hidden_units: int = Field(48, ge=4, le=1024)
     """Width of the generator's and the critic's layers."""
     critic_steps: int = Field(5, ge=1, le=100)

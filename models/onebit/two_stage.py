@@ -84,7 +84,8 @@ class _DeepDecoder(nn.Module):
         # The time axis doubles in the last layers only, unless it is long enough to need them all.
         in_time = min(upsamplings, math.ceil(math.log2(settings.stage_two_slices)))
         start = max(2, math.ceil(size / 2**upsamplings)), math.ceil(settings.stage_two_slices / 2**in_time)
-        self.register_buffer("noise", 0.1 * torch.rand(1, width, *start))
+        # Centred, since on positive input alone all of so few ReLUs may start dead.
+        self.register_buffer("noise", 2 * torch.rand(1, width, *start) - 1)
         layers: list[nn.Module] = []
         for depth in range(upsamplings + 1):
             layers.append(nn.Conv2d(width, width, 1, groups=users, bias=False))

@@ -47,7 +47,7 @@ def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple
         )
 
     summary: dict[str, Any] = {"tx_updates": record.tx_updates, "history": record.history()}
-    for fitting in (trainer for trainer in trainers if isinstance(trainer, ChannelFitting)):
+    for fitting in [trainer for trainer in trainers if isinstance(trainer, ChannelFitting)][-1:]:
         captures = source.held_out(Proposal(qam(bits), 50, time_domain=True), "channel", 1)
         summary["channel_model"] = score(fitting.model, join_pairs([pairs_of(capture) for capture in captures]))
         summary["channel_model"]["sample_rate_hz"] = captures[0].settings.sample_rate_hz

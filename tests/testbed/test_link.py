@@ -291,7 +291,7 @@ def test_the_host_reopens_a_radio_that_stalled(serve, plutos):
 def test_training_survives_a_cut_and_a_restart_of_either_side(serve, start):
     host, link = serve()
     relay = Relay(link["link.connect"], delay_s=0.02)
-    settings = TINY | {"training.tx_updates": 80, "output.checkpoint_s": 0.2}
+    settings = TINY | {"training.tx_updates": 80, "training.lag": 1, "output.checkpoint_s": 0.2}
     trainer = start("trainer", ["train", "rl", "--out", "run"], settings | link | {"link.connect": relay.address})
 
     def partition():
