@@ -1,6 +1,7 @@
 """The two protocols that every radio implements, simulated or real, and what all drivers share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -95,10 +96,18 @@ class Receiver(Protocol):
         """Fresh, contiguous samples, or `StreamFault`."""
 
 
-class RemoteOpener(Protocol):
-    def transmitter(self, address: str) -> Transmitter: ...
+# From [frame, sample] and a seed to what is received, with a mean gain of 1.
+LearnedChannel = Callable[[Array, int], Array]
 
-    def receiver(self, address: str) -> Receiver: ...
+
+class Application(Protocol):
+    """What radios need from the layers above them."""
+
+    def learned_channel(self, path: str) -> LearnedChannel: ...
+
+    def remote_transmitter(self, address: str) -> Transmitter: ...
+
+    def remote_receiver(self, address: str) -> Receiver: ...
 
 
 def require_within(value: float, low: float, high: float, setting: str, device: str) -> None:

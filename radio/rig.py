@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.radio.frontend import Receiver, RemoteOpener, Sending, Transmitter
+from testbed.radio.frontend import Application, Receiver, Sending, Transmitter
 from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
@@ -64,8 +64,8 @@ def _to_the_end(step: Callable[[], None]) -> None:
 class Devices:
     """Opens each device once, silent from the first moment to the last."""
 
-    def __init__(self, sample_rate_hz: float, cleanup: ExitStack, remote: RemoteOpener | None) -> None:
-        self._sample_rate_hz, self._cleanup, self._remote = sample_rate_hz, cleanup, remote
+    def __init__(self, sample_rate_hz: float, cleanup: ExitStack, application: Application | None) -> None:
+        self._sample_rate_hz, self._cleanup, self._application = sample_rate_hz, cleanup, application
         self._open: dict[str | None, Any] = {}
         self._timed: list[UsrpDevice] = []
 
@@ -83,8 +83,8 @@ class Devices:
         return self._open[settings.address]
 
     def _transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
-        if sides[0].backend == "remote" and self._remote:
-            return self._remote.transmitter(sides[0].address or "")
+        if sides[0].backend == "remote" and self._application:
+            return self._application.remote_transmitter(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoTransmitter(self.get(sides[0]), sides[0])
         return UsrpTransmitter([(self.get(side), side) for side in sides], self._sample_rate_hz)
@@ -98,8 +98,8 @@ class Devices:
         return transmitter
 
     def receiver(self, sides: list[ReceiverSettings]) -> Receiver:
-        if sides[0].backend == "remote" and self._remote:
-            return self._remote.receiver(sides[0].address or "")
+        if sides[0].backend == "remote" and self._application:
+            return self._application.remote_receiver(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoReceiver(self.get(sides[0]), sides[0])
         return UsrpReceiver([(self.get(side), side) for side in sides], self._sample_rate_hz)
@@ -119,22 +119,25 @@ def require_one_rate(rates: list[float]) -> None:
 
 
 @contextmanager
-def open_devices(radio: RadioSettings, remote: RemoteOpener | None = None) -> Iterator[Devices]:
+def open_devices(radio: RadioSettings, application: Application | None = None) -> Iterator[Devices]:
     with exit_through_cleanup(), ExitStack() as cleanup:
-        yield Devices(radio.sample_rate_hz, cleanup, remote)
+        yield Devices(radio.sample_rate_hz, cleanup, application)
 
 
 @contextmanager
 def open_rig(
-    radio: RadioSettings, sim: SimSettings, seed: int, remote: RemoteOpener
+    radio: RadioSettings, sim: SimSettings, seed: int, application: Application
 ) -> Iterator[tuple[Transmitter, Receiver]]:
     if radio.is_simulated:
         gains = [gain for side in radio.receivers for gain in side.starting_gains_db]
-        air = Air(sim, radio.center_frequency_hz, radio.sample_rate_hz, (len(gains), radio.transmit_channels), seed)
+        model = application.learned_channel(sim.model_file) if sim.model_file else None
+        air = Air(
+            sim, radio.center_frequency_hz, radio.sample_rate_hz, (len(gains), radio.transmit_channels), seed, model
+        )
         simulated = SimTransmitter(air)
         yield simulated, SimReceiver(air, simulated, gains, radio.receivers[0].finds_gain)
         return
-    with open_devices(radio, remote) as devices:
+    with open_devices(radio, application) as devices:
         transmitter, receiver = devices.transmitter(radio.transmitters), devices.receiver(radio.receivers)
         require_one_rate([transmitter.sample_rate_hz, receiver.sample_rate_hz])
         devices.share_time()

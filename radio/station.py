@@ -13,7 +13,7 @@ from testbed.captures.capture import Capture, Readback
 from testbed.captures.errors import ConfigError, RadioError
 from testbed.captures.request import RawWaveform, Request, Sounding, transmit_channels_of
 from testbed.captures.schema import Schema
-from testbed.radio.frontend import Receiver, RemoteOpener, Sending, StreamFault, Take, Transmitter
+from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter
 from testbed.radio.integrity import clipped_shares, find_break
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_rig
@@ -218,7 +218,7 @@ class LocalStation:
 
 @contextmanager
 def open_local_station(
-    radio: RadioSettings, sim: SimSettings, seed: int, remote: RemoteOpener
+    radio: RadioSettings, sim: SimSettings, seed: int, application: Application
 ) -> Iterator[LocalStation]:
-    with open_rig(radio, sim, seed, remote) as (transmitter, receiver):
+    with open_rig(radio, sim, seed, application) as (transmitter, receiver):
         yield LocalStation(transmitter, receiver, radio, sim)

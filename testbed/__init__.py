@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from testbed.models.onebit.estimators import estimate_channel, register_estimator
     from testbed.radio.waveform.constellation import normalise, qam
     from testbed.radio.waveform.detection import find_frames
+    from testbed.receiving import Receiver
     from testbed.stations import open_station
     from testbed.weights import load_channel_model
 
@@ -32,13 +33,15 @@ _EXPORTS = {
     "models.onebit.estimators": ["estimate_channel", "register_estimator"],
     "radio.waveform.constellation": ["normalise", "qam"],
     "radio.waveform.detection": ["find_frames"],
+    "receiving": ["Receiver"],
     "stations": ["open_station"],
     "weights": ["load_channel_model"],
 }
 
 __all__ = [
     "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "RadioError",
-    "RawWaveform", "Sounding", "TestbedError", "TrainingError", "estimate_channel", "find_frames", "fit_channel_model",
+    "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel",
+    "find_frames", "fit_channel_model",
     "load_channel_model", "load_config", "normalise", "open_station", "qam", "read_capture", "register_channel_model",
     "register_estimator", "register_setup", "run", "write_capture",
 ]  # fmt: skip

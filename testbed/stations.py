@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 from testbed.config_file import ConfigSource, load_config
 from testbed.link.client import connected
-from testbed.link.front_ends import RemoteFrontEnds
 from testbed.link.remote_station import RemoteStation
 from testbed.radio.station import Station, open_local_station
+from testbed.radio_support import RadioSupport
 
 
 @contextmanager
@@ -27,5 +27,5 @@ def open_station(config: ConfigSource = None) -> Iterator[Station]:
             yield RemoteStation(client)
         else:
             yield resources.enter_context(
-                open_local_station(radio, config.sim, config.seed, RemoteFrontEnds(link, resources))
+                open_local_station(radio, config.sim, config.seed, RadioSupport(link, resources))
             )

@@ -24,7 +24,12 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 def save_model(path: Path, model: Autoencoder | ChannelModel, summary: dict[str, Any]) -> None:
     kind = model.kind if isinstance(model, ChannelModel) else "autoencoder"
-    description = {"format_version": FORMAT_VERSION, "kind": kind, "settings": model.settings.model_dump(mode="json"), "summary": summary}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "settings": model.settings.model_dump(mode="json"),
+        "summary": summary,
+    }
     tensors = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
     write_whole(path, save(tensors, {"testbed": json.dumps(description)}))
 
@@ -54,6 +59,4 @@ def load_autoencoder(path: Path) -> tuple[Autoencoder, dict[str, Any]]:
 
 def load_channel_model(path: str | PathLike[str]) -> ChannelModel:
     """A channel model that `fit` or `train` stored."""
-    return _load(path, lambda kind, settings: ChannelModel(kind, ChannelModelSettings.model_validate(settings)))[
-        0
-    ]
+    return _load(path, lambda kind, settings: ChannelModel(kind, ChannelModelSettings.model_validate(settings)))[0]

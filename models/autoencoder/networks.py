@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.decoding.demapping import (
-    BitDemapper,
     WithExactPriors,
     combine_priors,
     gaussian_log_likelihoods,
 )
+from testbed.models.decoding.frames import Transceiver
 from testbed.models.torch_tools import require_finite
 from testbed.radio.waveform.constellation import qam
 
@@ -73,12 +73,13 @@ class Autoencoder(nn.Module):
         inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
         return cast(Tensor, self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
 
-    def for_counting(self) -> BitDemapper:
-        """The receiver on NumPy arrays."""
+    def transceiver(self) -> Transceiver:
+        """Points and receiver on NumPy arrays."""
         on_arrays = _OnArrays(self)
-        if self.prior_fed:
-            return on_arrays
-        return WithExactPriors(lambda symbols, noise: on_arrays.observe(symbols, noise).swapaxes(1, 2), 2**self.bits)
+        likelihoods = WithExactPriors(
+            lambda symbols, noise: on_arrays.observe(symbols, noise).swapaxes(1, 2), 2**self.bits
+        )
+        return Transceiver(self.constellation(), on_arrays if self.prior_fed else likelihoods)
 
 
 @dataclass(frozen=True)

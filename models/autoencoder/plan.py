@@ -10,7 +10,7 @@ from testbed.models.torch_tools import DecayingAdam
 from testbed.radio.waveform.payload import BlockLayout
 
 # By bits a symbol. Steps this large are what carry the points out of the local optimum beside QAM.
-_TX_LEARNING_RATES = {2: 0.02, 3: 0.15, 4: 0.15, 5: 0.15, 6: 0.18, 7: 0.08, 8: 0.05}
+_TX_LEARNING_RATES = {2: 0.02, 3: 0.15, 4: 0.15, 5: 0.15, 6: 0.12, 7: 0.08, 8: 0.05}
 
 
 @dataclass(frozen=True)

@@ -9,24 +9,18 @@ from numpy.typing import ArrayLike
 from testbed.captures.errors import ConfigError
 from testbed.captures.schema import Array
 from testbed.models.decoding.demapping import (
-    BitDemapper,
     Demapper,
     WithExactPriors,
     exact_demapper,
     single_level_demapper,
 )
+from testbed.models.decoding.frames import Transceiver
 from testbed.models.names import check_new_name
 from testbed.models.trainer import Trainer
 from testbed.radio.waveform.constellation import normalise, qam
 
 if TYPE_CHECKING:
     from testbed.models.autoencoder.plan import TrainingPlan
-
-
-@dataclass(frozen=True)
-class Transceiver:
-    constellation: Array
-    demapper: BitDemapper
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,13 @@ def windows_of(samples: Tensor, reach: int) -> Tensor:
 
 
 def perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, width), nn.LeakyReLU(0.2), nn.Linear(width, width), nn.LeakyReLU(0.2), nn.Linear(width, outputs))
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.LeakyReLU(0.2),
+        nn.Linear(width, width),
+        nn.LeakyReLU(0.2),
+        nn.Linear(width, outputs),
+    )
 
 
 class Critic(nn.Module):
@@ -40,7 +46,12 @@ class Critic(nn.Module):
         return DecayingAdam(self.parameters(), 2 * self._settings.learning_rate, BETAS)
 
     def contest(
-        self, generate: Callable[[Tensor], Tensor], sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: float
+        self,
+        generate: Callable[[Tensor], Tensor],
+        sent: Tensor,
+        received: Tensor,
+        optimisers: list[DecayingAdam],
+        progress: float,
     ) -> Tensor:
         """Several critic updates and one of the generator, on [frame, sample] data. Returns the distance.
 

@@ -29,7 +29,8 @@ _RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
 def _splines(sent: Tensor) -> Tensor:
-    """[frame, knot, sample]: quadratic B-splines of the amplitude. The one at zero would only repeat the linear part."""
+    """[frame, knot, sample]: quadratic B-splines of the amplitude. The one at zero would only repeat the
+    linear part."""
     position = ((sent.real**2 + sent.imag**2 + 1e-12).sqrt() / _KNOT_SPACING).clamp(max=_KNOTS - 0.5)
     distance = (position[:, None] - torch.arange(_KNOTS, device=sent.device)[:, None] - 0.5).abs()
     return ((1.5 - distance).relu() ** 2 - 3 * (0.5 - distance).relu() ** 2) / 2
@@ -38,7 +39,9 @@ def _splines(sent: Tensor) -> Tensor:
 def _cross_factors(sent: Tensor) -> tuple[Tensor, Tensor]:
     """x[a] x[b] as [frame, pair, sample], and conj(x[c]) as [frame, lag, sample]."""
     lags = delayed(sent, _REACH).unbind(-1)
-    return torch.stack([lags[a] * lags[b] / 4 for a, b in _PAIRS], dim=1), torch.stack([lags[c] for c in _CROSS], dim=1).conj()
+    return torch.stack([lags[a] * lags[b] / 4 for a, b in _PAIRS], dim=1), torch.stack(
+        [lags[c] for c in _CROSS], dim=1
+    ).conj()
 
 
 def _features(sent: Tensor, kept: slice, taps: Tensor) -> Tensor:
@@ -46,11 +49,22 @@ def _features(sent: Tensor, kept: slice, taps: Tensor) -> Tensor:
     envelopes = delayed(_splines(sent), _REACH).movedim(-1, 2).flatten(1, 2)
     products = (delayed(sent, _REACH).mT[:, :, None] * envelopes[:, None]).flatten(1, 2)
     pairs, conjugates = _cross_factors(sent)
-    others = [(conjugates[:, :, None] * pairs[:, None]).flatten(1, 2), delayed(sent.conj(), _CONJUGATE_REACH).mT, torch.ones_like(sent)[:, None]]
+    others = [
+        (conjugates[:, :, None] * pairs[:, None]).flatten(1, 2),
+        delayed(sent.conj(), _CONJUGATE_REACH).mT,
+        torch.ones_like(sent)[:, None],
+    ]
     passed = filtered(torch.cat([products, *others], dim=1), taps[:, None])
     # With these, a change in the linear response is not mistaken for distortion.
     linear = delayed(filtered(sent, taps), _REACH + 3).mT
     return torch.cat([passed, linear], dim=1)[..., kept].mT.flatten(0, 1)
+
+
+def _products(rows: Tensor) -> Tensor:
+    products = torch.zeros(rows.shape[1], rows.shape[1], dtype=torch.complex128, device=rows.device)
+    for part in rows.split(_PIECE):
+        products += part.to(products.dtype).mH @ part.to(products.dtype)
+    return products
 
 
 class Distortion(nn.Module):
@@ -85,8 +99,7 @@ class Distortion(nn.Module):
             unexplained = (received[frame, start : start + length] - filtered(piece, own)[0])[kept]
             blocks.append(torch.cat([_features(piece, kept, own), unexplained[:, None]], dim=1))
         rows = torch.cat(blocks)
-        fitting, judging = (sum(part.mH @ part for part in map(Tensor.cdouble, side.split(_PIECE))) for side in rows.tensor_split([3 * len(rows) // 4]))
-        assert isinstance(fitting, Tensor) and isinstance(judging, Tensor)
+        fitting, judging = map(_products, rows.tensor_split([3 * len(rows) // 4]))
 
         def solve(products: Tensor, chosen: Tensor, ridge: float) -> Tensor:
             weights = torch.zeros_like(products[0])
@@ -97,7 +110,9 @@ class Distortion(nn.Module):
             weights = solve(fitting, *choice)
             return float((weights.conj() @ judging @ weights).real)
 
-        best = min(itertools.product((self._terms_within(*each, rows.shape[1] - 1) for each in _MEMORIES), _RIDGES), key=error)
+        best = min(
+            itertools.product((self._terms_within(*each, rows.shape[1] - 1) for each in _MEMORIES), _RIDGES), key=error
+        )
         weights = torch.view_as_real(solve(fitting + judging, *best)).flatten()
         sizes = [each.numel() for each in self.parameters()]
         for parameter, values in zip(self.parameters(), weights[: sum(sizes)].split(sizes), strict=True):
@@ -106,5 +121,7 @@ class Distortion(nn.Module):
     def _terms_within(self, carrier_reach: int, envelope_reach: int, with_cross: bool, count: int) -> Tensor:
         lags = torch.arange(_LAGS) - _REACH
         near = (lags[:, None, None].abs() <= carrier_reach) & ((lags - lags[:, None, None]).abs() <= envelope_reach)
-        optional = torch.cat([near.expand(-1, _KNOTS, -1).flatten(), torch.full((len(_CROSS) * len(_PAIRS),), with_cross)])
+        optional = torch.cat(
+            [near.expand(-1, _KNOTS, -1).flatten(), torch.full((len(_CROSS) * len(_PAIRS),), with_cross)]
+        )
         return nn.functional.pad(optional, (0, count - len(optional)), value=True).nonzero()[:, 0]

@@ -72,7 +72,9 @@ class TapDistribution(nn.Module):
     def forward(self, draws: int) -> Tensor:
         """[draw, tap]"""
         chosen = (torch.rand(draws, device=self.mean.device) * self.count).long().clamp(max=_MAX_EXAMPLES - 1)
-        parts = self.mean + self.centres[chosen] + torch.randn(draws, len(self.mean), device=self.mean.device) @ self.spread
+        parts = (
+            self.mean + self.centres[chosen] + torch.randn(draws, len(self.mean), device=self.mean.device) @ self.spread
+        )
         return torch.view_as_complex(parts.unflatten(1, (-1, 2))) * torch.exp(1j * self.turns[chosen, None])
 
     @torch.no_grad()

@@ -21,7 +21,8 @@ def filtered(samples: Tensor, taps: Tensor) -> Tensor:
 
 
 def interior(length: int, reach: int) -> slice:
-    """The samples that do not depend on what came before or after a frame, unless the frame is too short to spare any."""
+    """The samples that do not depend on what came before or after a frame, unless the frame is too short to
+    spare any."""
     return slice(reach, length - reach) if length >= 8 * reach else slice(0, length)
 
 

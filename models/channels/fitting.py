@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.setups import register_learned_setup, through_channel_model
+from testbed.models.channels.polynomial import MemoryPolynomial
 from testbed.models.channels.regression import Regression
 from testbed.models.channels.settings import ChannelModelSettings
-from testbed.models.channels.polynomial import MemoryPolynomial
 from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
 from testbed.models.names import check_new_name, look_up
@@ -22,7 +22,7 @@ from testbed.models.torch_tools import DecayingAdam, choose_device, require_fini
 from testbed.models.trainer import Proposal, SamplePairs
 from testbed.radio.waveform.signals import mean_power, power
 
-_FRAMES_PER_CAPTURE = 50
+FRAMES_PER_CAPTURE = 50
 _MIN_SAMPLES = 512
 _CHUNK_SAMPLES = 2**16
 
@@ -40,7 +40,11 @@ class ChannelCore(Protocol):
         """One step on [frame, sample] data. Returns a figure for the training curve."""
 
 
-CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {"wgan": Wgan, "twin": Twin, "polynomial": MemoryPolynomial}
+CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {
+    "wgan": Wgan,
+    "twin": Twin,
+    "polynomial": MemoryPolynomial,
+}
 _BUILT_IN = tuple(CHANNEL_MODELS)
 
 
@@ -107,6 +111,11 @@ class ChannelModel(nn.Module):
         received: Array = aligned[:, max(-lag, 0) :][:, :length] + complex(*self.dc.tolist())
         return received.reshape(np.shape(sent))
 
+    def sample_at_unit_gain(self, sent: Array, seed: int) -> Array:
+        return np.asarray(
+            (self.sample(sent, seed) - complex(*self.dc.tolist())) * float(self.scales[0] / self.scales[1])
+        )
+
     def standardise(self, pairs: SamplePairs) -> tuple[Tensor, Tensor]:
         """Learn lag, DC and scales from the pairs, and return the pairs without them."""
         sent, received = as_frames(pairs.sent, "sent"), as_frames(pairs.received, "received")
@@ -144,7 +153,9 @@ class ChannelFitting:
 
     lag = 2
 
-    def __init__(self, model: ChannelModel, seed: int, source: Callable[[], Array] | SamplePairs, name: str = "channel") -> None:
+    def __init__(
+        self, model: ChannelModel, seed: int, source: Callable[[], Array] | SamplePairs, name: str = "channel"
+    ) -> None:
         self.model, self.name, self.optimisers = model, name, model.core.optimisers()
         self._seed, self._source = seed, source
         self._pairs = [source] if isinstance(source, SamplePairs) else []
@@ -158,7 +169,7 @@ class ChannelFitting:
     def propose(self, step: int) -> Proposal | None:
         if isinstance(self._source, SamplePairs) or step >= self._captures:
             return None
-        return Proposal(self._source(), _FRAMES_PER_CAPTURE, time_domain=True)
+        return Proposal(self._source(), FRAMES_PER_CAPTURE, time_domain=True)
 
     def update(self, step: int, data: SamplePairs | None) -> dict[str, float]:
         if data is not None:

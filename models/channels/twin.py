@@ -39,8 +39,13 @@ class Twin(nn.Module):
 
     def forward(self, sent: Tensor) -> Tensor:
         clean = filtered(self.distortion(sent), self.taps(len(sent)))
-        steady, growing = filtered(torch.randn(2, *sent.shape, dtype=sent.dtype, device=sent.device), torch.view_as_complex(self.colour))
-        return clean + torch.view_as_complex(self.dc) + self.noise[0] * steady + self.noise[1] * clean.abs() * growing
+        steady, growing = filtered(
+            torch.randn(2, *sent.shape, dtype=sent.dtype, device=sent.device), torch.view_as_complex(self.colour)
+        )
+        received: Tensor = (
+            clean + torch.view_as_complex(self.dc) + self.noise[0] * steady + self.noise[1] * clean.abs() * growing
+        )
+        return received
 
     def optimisers(self) -> list[DecayingAdam]:
         own = [*self.distortion.parameters(), *self.taps.parameters(), self.dc, self.noise]
@@ -85,7 +90,9 @@ class Twin(nn.Module):
         variances = nnls(terms * weights[:, None], error * weights)[0]
         variances *= error.mean() / (variances @ terms.mean(axis=0) + 1e-30)
         self.noise.copy_(torch.from_numpy(np.sqrt(variances)))
-        pieces = residual.flatten().unfold(0, _COLOUR_BINS, _COLOUR_BINS) * torch.hann_window(_COLOUR_BINS, device=clean.device)
+        pieces = residual.flatten().unfold(0, _COLOUR_BINS, _COLOUR_BINS) * torch.hann_window(
+            _COLOUR_BINS, device=clean.device
+        )
         density = torch.fft.fft(pieces).abs().square().mean(dim=0) + 1e-30
         colour = torch.fft.fftshift(torch.fft.ifft((density / density.mean()).sqrt())).flip(0)
         self.colour.copy_(torch.view_as_real(colour))

@@ -66,8 +66,9 @@ def decode_words(
     iterations: int,
     early_stop: bool = True,
     feedback: Feedback | None = None,
-) -> tuple[Array, Array]:
-    """Hard decisions [word, n] from LLRs [word, n], and which words pass their parity checks.
+) -> tuple[Array, Array, Array]:
+    """From LLRs [word, n] to hard decisions, whether each word passes its checks, and extrinsic LLRs of
+    those that fail.
 
     With `feedback`, the channel LLRs are renewed between iterations: iterative demapping and decoding.
     """
@@ -81,19 +82,21 @@ def decode_words(
     def iterate(times: int) -> None:
         _iterate(beliefs, messages, code.check_starts, code.check_bits, times, early_stop, bits, valid)
 
-    if feedback is None or not iterations:
-        iterate(iterations)
-        return bits[:count], valid[:count]
-    iterate(1)
+    def extrinsic_of(words: Array) -> Array:
+        return np.asarray(beliefs[words // LANES, :, words % LANES] - channel[words])
+
+    iterate(min(iterations, 1) if feedback else iterations)
     for _ in range(iterations - 1):
         words = np.flatnonzero(~(valid[:count] & early_stop))
-        if not words.size:
+        if feedback is None or not words.size:
             break
-        extrinsic = beliefs[words // LANES, :, words % LANES] - channel[words]
+        extrinsic = extrinsic_of(words)
         channel[words] = renewed = _bounded(feedback(words, extrinsic))
         beliefs[words // LANES, :, words % LANES] = renewed + extrinsic
         iterate(1)
-    return bits[:count], valid[:count]
+    extrinsic, failed = np.zeros_like(channel), np.flatnonzero(~valid[:count])
+    extrinsic[failed] = extrinsic_of(failed)
+    return bits[:count], valid[:count], extrinsic
 
 
 def _bounded(llrs: Array) -> Array:

@@ -29,19 +29,19 @@ def decode_blocks(
     layout: BlockLayout,
     iterations: int,
     feedback: bool = True,
-) -> Array:
-    """Information bits [block, k] from equalised symbols and their noise levels, [block, symbol]."""
-    bits = np.empty((len(symbols), layout.checks.k), np.uint8)
-    for batch, evidence, llrs in _first_pass(demapper, symbols, noise, layout.bits_per_symbol):
+) -> tuple[Array, Array, Array]:
+    """What `decode_words` returns, from equalised symbols and their noise levels, [block, symbol]."""
+    parts = []
+    for _, evidence, llrs in _first_pass(demapper, symbols, noise, layout.bits_per_symbol):
 
         def demap_again(words: Array, priors: Array, evidence: Array = evidence) -> Array:
             llrs = demapper.extrinsic(evidence[words], to_symbol_order(priors, layout))
             return np.asarray(to_codeword_order(llrs, layout))
 
         channel = to_codeword_order(llrs, layout)
-        words, _ = decode_words(layout.checks, channel, iterations, feedback=demap_again if feedback else None)
-        bits[batch] = words[:, : layout.checks.k]
-    return bits
+        parts.append(decode_words(layout.checks, channel, iterations, feedback=demap_again if feedback else None))
+    codewords, valid, extrinsic = map(np.concatenate, zip(*parts, strict=True))
+    return codewords.view(np.uint8), valid, extrinsic
 
 
 def bitwise_information(demapper: BitDemapper, symbols: Array, noise: Array, labels: Array, bits: int) -> float:

@@ -1,19 +1,21 @@
 """Everything between the transmitter's samples and the receiver's converter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
 
+from testbed.captures.errors import ConfigError
 from testbed.captures.request import FrameFormat
 from testbed.captures.schema import Array
-from testbed.radio.frontend import Take
+from testbed.radio.frontend import LearnedChannel, Take
 from testbed.radio.simulator import impairments
 from testbed.radio.simulator.multipath import Multipath, fixed_taps
 from testbed.radio.simulator.settings import SimSettings
 from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.resampling import resample
 from testbed.radio.waveform.signals import complex_noise, phasor
+from testbed.radio.waveform.streams import derive_seed
 
 # Samples computed beyond each end of a capture, where filters settle.
 _SETTLING = 256
@@ -40,10 +42,15 @@ class Air:
         sample_rate_hz: float,
         shape: tuple[int, int],
         seed: int,
+        model: LearnedChannel | None = None,
     ) -> None:
         """`shape` is (receive antennas, transmit antennas)."""
         self.sim, self.sample_rate_hz, self.shape, self._seed = sim, sample_rate_hz, shape, seed
-        self._center_frequency_hz = center_frequency_hz
+        if model and shape != (1, 1):
+            raise ConfigError(
+                "sim.model_file is the channel between two antennas. List one channel in radio.tx and radio.rx."
+            )
+        self._center_frequency_hz, self._model = center_frequency_hz, model
         self._multipath = Multipath(sim, sample_rate_hz, shape, seed)
         plan = numerology(FrameFormat())
         self._signal_power = 10 ** (-plan.frame.backoff_db / 10)
@@ -57,6 +64,12 @@ class Air:
         noise_rng, *signal_rngs = np.random.default_rng([self._seed, take.seed]).spawn(4)
         samples = complex_noise((self.shape[0], count), self._noise_power, noise_rng)
         if emission is not None:
+            if self._model:
+                whole = emission.waveform.shape[1] % take.frame_length == 0
+                frames = emission.waveform.reshape(-1, take.frame_length) if whole else emission.waveform
+                emission = replace(
+                    emission, waveform=self._model(frames, derive_seed(self._seed, take.seed)).reshape(1, -1)
+                )
             samples += self._propagate(emission, count, take, *signal_rngs)
         if self.sim.interferer_db != "off":
             time_s = np.arange(count) / self.sample_rate_hz

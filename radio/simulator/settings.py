@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "epa": {"channel": "epa", "redraw": "capture"},
 }
-_CHANNEL_OF_KEY = {"taps": "taps", "tap_powers_db": "fading", "response_file": "measured"}
+_CHANNEL_OF_KEY = {"taps": "taps", "tap_powers_db": "fading", "response_file": "measured", "model_file": "model"}
 
 
 class SimSettings(Schema):
@@ -74,8 +74,8 @@ class SimSettings(Schema):
     """Its distance from the transmitter's configured centre."""
     interferer_duty: float = Field(1.0, gt=0, le=1)
     """The share of each 10 ms for which it is on."""
-    channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured"], AnyCase] = "flat"
-    """The multipath. Setting taps, tap_powers_db or response_file chooses it too."""
+    channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured", "model"], AnyCase] = "flat"
+    """The multipath. Setting taps, tap_powers_db, response_file or model_file chooses it too."""
     taps: Taps | None = None
     """Fixed taps, one sample apart; each is a number or [re, im]."""
     tap_powers_db: (
@@ -90,12 +90,15 @@ class SimSettings(Schema):
     """How often a fading channel, or a measured one's snapshot, is drawn anew."""
     response_file: str | None = None
     """An .npz file with a measured frequency response."""
+    model_file: str | None = None
+    """A channel model from `fit`, for one antenna on each side. It makes "awgn" the default preset, and needs torch."""
 
     @model_validator(mode="before")
     @classmethod
     def _start_from_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        given = {"preset": "awgn"} | given if given.get("model_file") else given
         preset = dict(PRESETS.get(str(given.get("preset", "office")).lower(), {}))
         implied = [channel for key, channel in _CHANNEL_OF_KEY.items() if given.get(key) is not None]
         channel = str(given.get("channel", implied[0] if implied else preset.get("channel", "flat"))).lower()

@@ -35,8 +35,12 @@ class BlockLayout:
         bits = streams.bits((blocks, self.bit_of_slot.size), seed, "payload")
         information = bits[:, : self.checks.k]
         bits[:, : self.checks.n] = self.checks.encode(information)
-        slots = bits.take(self.bit_of_slot, axis=1).reshape(blocks, self.symbols, self.bits_per_symbol)
-        return information, _to_labels(slots)
+        return information, self.labels_of(bits)
+
+    def labels_of(self, bits: Array) -> Array:
+        """[block, symbol] from codewords [block, n], or from those with their filler bits behind them."""
+        slots = bits.take(self.bit_of_slot, axis=1, mode="clip")
+        return _to_labels(slots.reshape(len(bits), self.symbols, self.bits_per_symbol))
 
 
 block_layout = cache(BlockLayout)

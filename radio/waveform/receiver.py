@@ -1,4 +1,4 @@
-"""From a capture of coded frames to equalised symbols. The payload is never looked at."""
+"""From a capture of coded frames to equalised symbols. The payload that was sent is never looked at."""
 
 from dataclasses import dataclass, replace
 
@@ -19,6 +19,8 @@ from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 MAX_NOISE_LEVEL = 1e4
 MIN_NOISE_LEVEL = 1e-6
 
+_TRAINING, _PAYLOAD = slice(TRAINING_SYMBOLS), slice(TRAINING_SYMBOLS, None)
+
 
 @dataclass(frozen=True)
 class Levels:
@@ -28,7 +30,7 @@ class Levels:
     """From the long training symbols, which all setups share."""
     noise: float
     """From the silence after each frame."""
-    distortion: float
+    distortion: float = 0.0
     """What the pilots show beyond that noise."""
 
     @property
@@ -38,6 +40,34 @@ class Levels:
     def noise_to_reach(self, snr_db: float) -> float:
         """The noise power to add for `snr_db`; 0 if the link is already worse."""
         return max(0.0, self.signal / 10 ** (snr_db / 10) - self.noise)
+
+
+@dataclass(frozen=True)
+class _Heard:
+    """Subcarrier values [frame, symbol, subcarrier] without drift. Known symbols are divided out."""
+
+    indices: Array
+    timing: Timing
+    levels: Levels
+    training: Array
+    pilots: Array
+    data: Array
+    noise: Array
+    """[used subcarrier]"""
+    drift: Array
+    """[FFT window]: the common phase that was taken out as drift, in radians."""
+
+
+@dataclass(frozen=True)
+class _Clue:
+    """Noisy looks at the channel, with the weight that each deserves beside a pilot's 1."""
+
+    windows: slice
+    places: slice | Array
+    weighted: Array
+    """[frame, symbol, subcarrier]: the look times its weight."""
+    weights: Array
+    """Broadcasts to that."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +86,7 @@ class Reception:
     """[frame, FFT window]: the common phase that was removed, in radians."""
     timing: Timing
     levels: Levels
+    heard: _Heard
 
 
 def receive(samples: Array, request: CodedFrames) -> Reception | None:
@@ -68,59 +99,104 @@ def receive(samples: Array, request: CodedFrames) -> Reception | None:
     # Levels come from lost frames too, or fading would raise the SNR that is reported.
     spectra = located.timing.spectra(samples, plan.windows)[0]
     idle = located.timing.idle_spectra(samples)[0][..., plan.used].reshape(-1, plan.used.size)
-    noise = noise_by_subcarrier(idle)
     idle_power = mean_power(idle[:, plan.data]) + 1e-15
-    signal_power = max(mean_power(spectra[:, :2, plan.used[plan.data]]) - idle_power, 1e-20)
+    levels = Levels(max(mean_power(spectra[:, :2, plan.used[plan.data]]) - idle_power, 1e-20), idle_power)
     spectra = spectra[located.found]
 
-    # Known symbols times their conjugates leave the channel, its drift and noise.
-    training = spectra[:, :TRAINING_SYMBOLS].take(plan.used, axis=-1)
+    training = spectra[:, _TRAINING].take(plan.used, axis=-1)
     training[:, :2] *= plan.long_training
     training[:, 2:] *= headers(request)[indices].conj()
-    pilots = spectra[:, TRAINING_SYMBOLS:].take(plan.used[plan.pilots], axis=-1) * frame_pilots(request)[indices].conj()
+    pilots = spectra[:, _PAYLOAD].take(plan.used[plan.pilots], axis=-1) * frame_pilots(request)[indices].conj()
+    data = spectra[:, _PAYLOAD].take(plan.used[plan.data], axis=-1)
 
-    elapsed = (plan.windows - plan.windows[:TRAINING_SYMBOLS].mean()) / plan.frame.symbol_length
+    elapsed = (plan.windows - plan.windows[_TRAINING].mean()) / plan.frame.symbol_length
     steady = np.concatenate([training[:, 1:, plan.pilots], pilots], axis=1)
     carrier_drift, timing_drift = residual_drift(steady, plan.used[plan.pilots])
     undrift = phasor(-elapsed[:, None] * (carrier_drift + timing_drift * plan.used))
-    training *= undrift[:TRAINING_SYMBOLS]
-    pilots *= undrift[TRAINING_SYMBOLS:, plan.pilots]
+    training *= undrift[_TRAINING]
+    pilots *= undrift[_PAYLOAD, plan.pilots]
+    data *= undrift[_PAYLOAD, plan.data]
+    heard = _Heard(
+        indices, timing, levels, training, pilots, data, noise_by_subcarrier(idle), 2 * np.pi * carrier_drift * elapsed
+    )
 
-    def estimate_response(training: Array) -> Array:
-        return denoise_responses(training.mean(axis=1), noise.mean() / TRAINING_SYMBOLS, plan, timing.advance)
+    known = _known_clues(heard)
+    phases = _common_phases(heard, known, _response(heard, known[:1], np.zeros((len(data), plan.windows.size))))
+    return _equalise(heard, _response(heard, known[:1], phases), phases)
 
-    phases = _common_phases(training, pilots, estimate_response(training), noise, plan.pilots)
-    unturn = phasor(-phases / (2 * np.pi))[..., None]
-    response = estimate_response(training * unturn[:, :TRAINING_SYMBOLS])
-    pilot_errors = pilots * unturn[:, TRAINING_SYMBOLS:] - response[:, None, plan.pilots]
-    distortion = max(0.0, mean_power(pilot_errors) - float(noise[plan.pilots].mean()))
 
-    gains = power(response[:, plan.data]) + np.float32(1e-10 * signal_power + 1e-30)
-    symbols = spectra[:, TRAINING_SYMBOLS:].take(plan.used[plan.data], axis=-1)
-    symbols *= undrift[TRAINING_SYMBOLS:, plan.data]
-    symbols *= unturn[:, TRAINING_SYMBOLS:]
-    symbols *= (response[:, plan.data].conj() / gains)[:, None]
-    # Distortion arises in the transmitter or scales with the signal, so equalising leaves it flat.
-    error_power = noise[plan.data] / gains + distortion / (mean_power(response[:, plan.pilots]) + 1e-30)
-    error_power = error_power.clip(MIN_NOISE_LEVEL, MAX_NOISE_LEVEL).astype(np.float32)
-    return Reception(
-        indices,
-        symbols.reshape(indices.size, -1),
-        np.tile(error_power, request.frame.payload_symbols),
-        response,
-        phases + 2 * np.pi * carrier_drift * elapsed,
-        timing,
-        Levels(signal_power, idle_power, distortion),
+def refine(reception: Reception, means: Array, variances: Array) -> Reception:
+    """Estimate phase and channel again, with a decoder's beliefs [frame, data point] as further pilots.
+
+    A belief must not rest on its own received symbol, or it would only confirm the old estimate.
+    """
+    heard, shape = reception.heard, reception.heard.data.shape
+    # What the decoder does not know of a symbol is noise to the estimate.
+    trust = 1 / (1 + variances / reception.noise)
+    decoded = _Clue(
+        _PAYLOAD,
+        heard.timing.plan.data,
+        heard.data * (trust * means.conj()).reshape(shape),
+        (trust * power(means)).reshape(shape),
+    )
+    clues = [*_known_clues(heard), decoded]
+    phases = _common_phases(heard, clues, reception.response)
+    return _equalise(heard, _response(heard, clues, phases), phases)
+
+
+def _known_clues(heard: _Heard) -> list[_Clue]:
+    one = np.ones((1, 1, 1), np.float32)
+    return [
+        _Clue(_TRAINING, slice(None), heard.training, one),
+        _Clue(_PAYLOAD, heard.timing.plan.pilots, heard.pilots, one),
+    ]
+
+
+def _common_phases(heard: _Heard, clues: list[_Clue], response: Array) -> Array:
+    shape = (len(response), heard.drift.size)
+    correlations, strengths = np.zeros(shape, complex), np.zeros(shape)
+    matched, gains = (response / heard.noise)[:, None], (power(response) / heard.noise)[:, None]
+    for clue in clues:
+        correlations[:, clue.windows] += np.vecdot(matched[..., clue.places], clue.weighted)
+        strengths[:, clue.windows] += (gains[..., clue.places] * clue.weights).sum(axis=-1)
+    return smooth_phase(correlations, strengths)
+
+
+def _response(heard: _Heard, clues: list[_Clue], phases: Array) -> Array:
+    shape, unturn = (len(phases), heard.noise.size), phasor(-phases / (2 * np.pi))[:, None]
+    sums, weights = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
+    for clue in clues:
+        sums[:, clue.places] += (unturn[..., clue.windows] @ clue.weighted)[:, 0]
+        weights[:, clue.places] += np.broadcast_to(clue.weights, clue.weighted.shape).sum(axis=1)
+    # Scaled so that all frames are equally noisy, as the denoiser assumes.
+    scales = 1 / np.sqrt((1 / weights).mean(axis=1, keepdims=True))
+    timing = heard.timing
+    return np.asarray(
+        denoise_responses(sums / weights * scales, heard.noise.mean(), timing.plan, timing.advance) / scales
     )
 
 
-def _common_phases(training: Array, pilots: Array, response: Array, noise: Array, pilot_places: Array) -> Array:
-    correlations, strengths = [], []
-    for known, places in ((training, slice(None)), (pilots, pilot_places)):
-        matched = (response / noise)[:, None, places]
-        correlations.append(np.vecdot(matched, known))
-        strengths.append(np.broadcast_to(np.vecdot(matched, response[:, None, places]).real, known.shape[:2]))
-    return smooth_phase(np.concatenate(correlations, axis=1), np.concatenate(strengths, axis=1))
+def _equalise(heard: _Heard, response: Array, phases: Array) -> Reception:
+    plan, unturn = heard.timing.plan, phasor(-phases[:, _PAYLOAD, None] / (2 * np.pi))
+    pilot_errors = heard.pilots * unturn - response[:, None, plan.pilots]
+    distortion = max(0.0, mean_power(pilot_errors) - float(heard.noise[plan.pilots].mean()))
+    gains = power(response[:, plan.data]) + np.float32(1e-10 * heard.levels.signal + 1e-30)
+    symbols = heard.data * unturn
+    symbols *= (response[:, plan.data].conj() / gains)[:, None]
+    # Distortion arises in the transmitter or scales with the signal, so equalising leaves it flat.
+    error_power = heard.noise[plan.data] / gains + distortion / (mean_power(response[:, plan.pilots]) + 1e-30)
+    error_power = error_power.clip(MIN_NOISE_LEVEL, MAX_NOISE_LEVEL).astype(np.float32)
+    noise, levels = np.tile(error_power, plan.frame.payload_symbols), replace(heard.levels, distortion=distortion)
+    return Reception(
+        heard.indices,
+        symbols.reshape(len(phases), -1),
+        noise,
+        response,
+        phases + heard.drift,
+        heard.timing,
+        levels,
+        heard,
+    )
 
 
 def aligned_samples(samples: Array, reception: Reception) -> Array:

@@ -89,7 +89,7 @@ class Bench:
             return
         frequency_hz = settings.center_frequency_hz - settings.retune_hz
         if sim := settings.receiver.get("sim"):
-            radios = f"simulator ({Path(sim['response_file']).name if 'response_file' in sim else sim['preset']})"
+            radios = f"simulator ({Path(sim.get('response_file') or sim.get('model_file') or sim['preset']).name})"
         else:
             radios = f"{settings.transmitters[0]['backend']} to {settings.receiver['backend']}"
         self.folder.note_source(f"{radios} at {frequency_hz / 1e6:g} MHz, {settings.sample_rate_hz / 1e6:g} MS/s")

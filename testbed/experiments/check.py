@@ -9,13 +9,14 @@ from testbed.captures.request import CodedFrames, RawWaveform, Request
 from testbed.config import Config
 from testbed.experiments.advice import advise
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.error_counting import Tally, count_errors, decode_frames
-from testbed.models.decoding.demapping import WithExactPriors, exact_demapper
+from testbed.experiments.error_counting import Tally, count_errors
+from testbed.models.decoding.frames import decode_frames, exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
 from testbed.radio.station import CLIPPING, RejectedCapture, short_sounding
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.radio.waveform.signals import decibels, mean_power, power
 from testbed.radio.waveform.sounding import receive_sounding
@@ -55,11 +56,8 @@ def run(bench: Bench) -> dict[str, Any]:
     settings, samples = capture.settings, capture.samples
     rate, reception = settings.sample_rate_hz, receive(samples, request)
 
-    tally, demapper = (
-        Tally(),
-        WithExactPriors(exact_demapper(request.constellation), request.constellation.size),
-    )
-    decoded = decode_frames(reception, request, demapper, config.autoencoder)
+    tally, layout = Tally(), block_layout(request.code, request.bits_per_symbol)
+    decoded = decode_frames(reception, layout, exact_transceiver(request.constellation), config.autoencoder)
     blocks = count_errors(tally, request, decoded)
     interference = diagnosis.find_interference(idle)
     heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))

@@ -15,7 +15,8 @@ from testbed.experiments.error_counting import Point, Tally, measure_point, pool
 from testbed.experiments.frame_data import NO_FRAMES, frames_request
 from testbed.experiments.train import check_setup, train_setup
 from testbed.models.autoencoder.settings import threshold_snr_db
-from testbed.models.autoencoder.setups import SETUPS, LearnedSetup, Transceiver
+from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
+from testbed.models.decoding.frames import Transceiver
 from testbed.progress import say
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.payload import block_layout
@@ -76,7 +77,8 @@ def run(bench: Bench) -> dict[str, Any]:
         "compare": {
             "sweep": config.compare.sweep,
             "decoder": f"layered sum-product, at most {config.autoencoder.iterations} iterations"
-            + (", with IDD" if config.autoencoder.idd else ""),
+            + (", with IDD" if config.autoencoder.idd else "")
+            + (", and again on a channel refined from decoded data" if config.autoencoder.refine else ""),
             "link_snr_db": link.snr_db,
             "distortion_db": decibels(link.distortion / link.signal) if link.distortion > 0.1 * link.noise else None,
         },

@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from testbed.captures.request import CodedFrames
-from testbed.captures.schema import Array
 from testbed.experiments.bench import Bench, with_noise
-from testbed.models.autoencoder.settings import AutoencoderSettings
-from testbed.models.autoencoder.setups import Transceiver
-from testbed.models.decoding.demapping import BitDemapper
-from testbed.models.decoding.idd import decode_blocks
+from testbed.models.decoding.frames import Decoded, Transceiver, decode_frames
 from testbed.progress import track
 from testbed.radio.waveform.payload import block_layout, payload_of
-from testbed.radio.waveform.receiver import Levels, Reception, receive
+from testbed.radio.waveform.receiver import Levels, receive
 from testbed.radio.waveform.signals import decibels
 
 # Fewer would leave nothing to tell the scatter between captures from.
@@ -35,26 +31,6 @@ class Point:
     snr_db: float
     """As measured, over all setups' captures."""
     tallies: dict[str, Tally]
-
-
-@dataclass(frozen=True)
-class Decoded:
-    indices: Array
-    """[frame found]"""
-    bits: Array
-    """[frame found, block, k]"""
-
-
-def decode_frames(
-    reception: Reception | None, request: CodedFrames, demapper: BitDemapper, settings: AutoencoderSettings
-) -> Decoded:
-    layout = block_layout(request.code, request.bits_per_symbol)
-    shape = (-1, layout.blocks_per_frame(request.frame), layout.checks.k)
-    if reception is None:
-        return Decoded(np.empty(0, int), np.empty((0, *shape[1:]), np.uint8))
-    symbols, noise = layout.split(reception.symbols), layout.split(reception.noise)
-    bits = decode_blocks(demapper, symbols, noise, layout, settings.iterations, settings.idd)
-    return Decoded(reception.indices, bits.reshape(shape))
 
 
 def count_errors(tally: Tally, request: CodedFrames, decoded: Decoded) -> int:
@@ -109,7 +85,7 @@ def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Leve
             if added_noise:
                 reception = receive(with_noise(samples, added_noise, bench.seed("added noise", *key)), request)
             for name in names:
-                decoded = decode_frames(reception, request, transceivers[name].demapper, config.autoencoder)
+                decoded = decode_frames(reception, layout, transceivers[name], config.autoencoder)
                 count_errors(tallies[name], request, decoded)
     if not levels:
         return Point(snr_db, tallies)

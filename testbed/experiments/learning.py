@@ -14,9 +14,10 @@ from testbed.models.autoencoder.networks import Autoencoder
 from testbed.models.autoencoder.offline import WarmUp
 from testbed.models.autoencoder.over_the_air import ReceiverTuning
 from testbed.models.autoencoder.plan import TrainingPlan
-from testbed.models.autoencoder.setups import LearnedSetup, Transceiver
+from testbed.models.autoencoder.setups import LearnedSetup
 from testbed.models.channels.fitting import ChannelFitting, join_pairs
 from testbed.models.channels.scoring import score
+from testbed.models.decoding.frames import Transceiver
 from testbed.models.torch_tools import choose_device, seeded
 from testbed.models.trainer import Proposal
 from testbed.radio.waveform.constellation import qam
@@ -55,13 +56,9 @@ def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple
     return model, summary
 
 
-def transceiver_of(model: Autoencoder) -> Transceiver:
-    return Transceiver(model.constellation(), model.for_counting())
-
-
 def predicted_bmi(summary: dict[str, Any]) -> float | None:
     """What the last steps through the channel model reached."""
-    rows = summary["history"].get("offline/bmi")
+    rows = next((rows for key, rows in reversed(summary["history"].items()) if key.startswith("offline")), None)
     return float(np.mean([value for _, value in rows[-max(1, len(rows) // 5) :]])) if rows else None
 
 
@@ -72,4 +69,4 @@ def load_trained(bench: Bench, name: str, path: Path) -> tuple[Transceiver, dict
             f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting."
         )
     save_model(bench.folder.weights(name), model, summary)
-    return transceiver_of(model.to(choose_device(bench.config.training.device))), summary
+    return model.to(choose_device(bench.config.training.device)).transceiver(), summary

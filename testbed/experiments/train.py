@@ -9,7 +9,8 @@ from testbed.captures.errors import ConfigError, RadioError
 from testbed.config import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.frame_data import NO_FRAMES, Source, adopt_stored_format, blocks_of, open_source
-from testbed.models.autoencoder.setups import SETUPS, FixedSetup, LearnedSetup, Transceiver
+from testbed.models.autoencoder.setups import SETUPS, FixedSetup, LearnedSetup
+from testbed.models.decoding.frames import Transceiver
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.names import look_up
 from testbed.models.trainer import Proposal
@@ -54,13 +55,13 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
         transceiver = setup.build(bench.config.autoencoder.bits_per_symbol)
         return transceiver, {"tx_updates": 0} | _score(bench, transceiver, source)
 
-    from testbed.experiments.learning import learn, predicted_bmi, transceiver_of
+    from testbed.experiments.learning import learn, predicted_bmi
     from testbed.weights import save_model
 
     say(f"Training {name}")
     model, summary = learn(bench, name, setup, source)
     # Stored before scoring too, so that a link that fails now does not cost the training.
-    transceiver = transceiver_of(model)
+    transceiver = model.transceiver()
     summary |= _describe(transceiver, source)
     save_model(bench.folder.weights(name), model, summary)
     summary |= _score(bench, transceiver, source)

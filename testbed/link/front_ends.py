@@ -1,13 +1,11 @@
 """A transmitter or a receiver on another computer, as part of a local station."""
 
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from testbed.captures.errors import RadioError
 from testbed.link import messages
-from testbed.link.client import Client, connected
-from testbed.link.settings import LinkSettings
+from testbed.link.client import Client
 from testbed.link.wire import SILENCE_S
 from testbed.radio.frontend import Recorded, Sending, Take
 
@@ -62,18 +60,3 @@ class RemoteReceiver:
         call = messages.Record(count=count, center_frequency_hz=take.center_frequency_hz, gain_db=self._gain_db)
         reply, blob = self._client.ask(call)
         return Recorded(messages.integers_of(reply, blob, self.converter_bits), **reply.values)
-
-
-@dataclass(frozen=True)
-class RemoteFrontEnds:
-    link: LinkSettings
-    resources: ExitStack
-
-    def _client(self, address: str, wants: str) -> Client:
-        return self.resources.enter_context(connected(self.link, address, listens=False, wants=wants))
-
-    def transmitter(self, address: str) -> RemoteTransmitter:
-        return RemoteTransmitter(self._client(address, "transmitter"))
-
-    def receiver(self, address: str) -> RemoteReceiver:
-        return RemoteReceiver(self._client(address, "receiver"))

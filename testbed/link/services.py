@@ -14,13 +14,13 @@ from testbed.captures.schema import Array
 from testbed.config import Config
 from testbed.config_file import load_config, with_array
 from testbed.link import messages
-from testbed.link.front_ends import RemoteFrontEnds
 from testbed.link.messages import Call, FrontEndInfo, Hello, Reply, Welcome
 from testbed.radio.frontend import Sending, StreamFault, Take
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_devices
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, open_local_station
 from testbed.radio.waveform.framing import waveform_of
+from testbed.radio_support import RadioSupport
 
 Answer = tuple[Reply, Array | None]
 
@@ -73,8 +73,8 @@ class StationService:
     def __init__(self, config: Config, hello: Hello, resources: ExitStack) -> None:
         if config.radio.is_simulated:
             config = with_array(load_config(config, {"seed": hello.seed}), hello.users, hello.antennas)
-        self._config, remote = config, RemoteFrontEnds(config.link, resources)
-        self._station = resources.enter_context(open_local_station(config.radio, config.sim, config.seed, remote))
+        self._config, support = config, RadioSupport(config.link, resources)
+        self._station = resources.enter_context(open_local_station(config.radio, config.sim, config.seed, support))
         self.welcome = Welcome(station=self._station.info)
 
     def answer(self, call: Call) -> Answer:

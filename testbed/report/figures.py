@@ -121,8 +121,12 @@ def _learning(setups: dict[str, Any]) -> Figure:
 
 
 def _responses(models: dict[str, Any]) -> Figure:
-    figure, axes = panels(2)
+    figure, (*axes, profile) = panels(3, (4.2, 3.6), columns=3)
+    profile.set(xlabel="Delay, samples", ylabel="Mean tap power, dB")
     for index, (name, model) in enumerate(models.items()):
+        if index == 0:
+            profile.plot(model["taps"]["delay"], model["taps"]["measured_db"], color="0.6", linewidth=4)
+        profile.plot(model["taps"]["delay"], model["taps"]["generated_db"], **_style(index + 4))
         response, rate = model["response"], model["sample_rate_hz"]
         frequencies = np.array(response["frequency"]) * (rate / 1e6 if rate else 1)
         for panel, unit, label in zip(axes, ("db", "deg"), ("Magnitude, dB", "Phase, degrees"), strict=True):
@@ -207,7 +211,7 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     if models := channel_models(results):
         yield (
             "frequency_response",
-            "Measured and generated frequency response, on held-out data.",
+            "Measured and generated mean response and tap powers, on held-out data.",
             _responses(models),
         )
     if "onebit" in results:

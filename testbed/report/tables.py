@@ -68,16 +68,36 @@ def channel_models(results: Results) -> dict[str, Any]:
 
 
 def _channel_models(results: Results) -> Table:
-    keys = ("mean_error_db", "generated_noise_db", "response_error_db")
+    models = channel_models(results)
+    first = next(iter(models.values()))
+    figures = {
+        "Error of the mean, dB": ("mean_error_db", 1),
+        "Generated noise, dB": ("generated_noise_db", 1),
+        "Error of the frequency response, dB": ("response_error_db", 1),
+        "Largest error of a strong tap's power, dB": ("tap_power_error_db", 2),
+        f"Spread of the taps, dB (measured: {_number(first['measured_tap_spread_db'], 1)})": (
+            "generated_tap_spread_db",
+            1,
+        ),
+        "Sliced Wasserstein distance": ("sliced_wasserstein", 4),
+        "Lag, samples": ("lag", 0),
+    }
+    rows = [
+        [label, *(_number(model[key], digits) for model in models.values())] for label, (key, digits) in figures.items()
+    ]
+    if measured := first.get("measured_errors"):
+        rates = [
+            _number(each["block_error_rate"], 2, each["interval"])
+            for each in (measured, *(model["predicted_errors"] for model in models.values()))
+        ]
+        rows.append([f"Block error rate at {measured['snr_db']:.1f} dB (measured: {rates[0]})", *rates[1:]])
     return Table(
         "Channel model",
-        ["Model", "Residual, dB", "Generated noise, dB", "Response error, dB", "Lag"],
-        [
-            [name, *(_number(model[key], 1) for key in keys), str(model["lag"])]
-            for name, model in channel_models(results).items()
-        ],
-        "On held-out data, relative to the received power. The residual is what the model's mean leaves unexplained; "
-        "a perfect model generates just as much noise.",
+        ["On held-out data", *models],
+        rows,
+        "Powers are relative to the received power. The error of the mean is all that a model's mean output leaves "
+        "unexplained, fading included; a perfect model generates just as much noise. The spread is the share of "
+        "the taps' magnitudes that varies between frames.",
     )
 
 
@@ -193,6 +213,11 @@ def curves(results: Results) -> dict[str, list[dict[str, Any]]]:
             {"model": name} | dict(zip(model["response"], values, strict=True))
             for name, model in models.items()
             for values in zip(*model["response"].values(), strict=True)
+        ],
+        "taps": [
+            {"model": name} | dict(zip(model["taps"], values, strict=True))
+            for name, model in models.items()
+            for values in zip(*model["taps"].values(), strict=True)
         ],
         "nmse": results.get("onebit", {}).get("points", []),
     }

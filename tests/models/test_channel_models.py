@@ -26,7 +26,7 @@ def test_the_wgan_learns_taps_lag_scale_and_dc(lag, rng):
 def test_the_wgan_fits_a_measured_amplifier_better_than_one_gain(data):
     results = testbed.run(
         "fit",
-        {"channel_model.kind": "wgan", "channel_model.steps": 1500},
+        {"channel_model.kinds": ["wgan"], "channel_model.steps": 1500},
         recording=data / "io_pairs/opendpd_dpa_200mhz.npz",
     )
     # A complex gain alone leaves -19.7 dB.

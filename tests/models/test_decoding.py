@@ -31,6 +31,10 @@ def qam_blocks(bits, snr_db, count, rng):
     )
 
 
+def decoded_bits(*arguments, **options):
+    return decode_blocks(*arguments, **options)[0][:, :648]
+
+
 # The references are AFF3CT's and Sionna's, for 40 flooding sum-product iterations.
 @pytest.mark.parametrize(
     ("ebn0_db", "count", "reference"), [(1.0, 2000, 0.30), (1.5, 4000, 0.021), (2.0, 30000, 0.00042)]
@@ -46,7 +50,7 @@ def test_16_qam_without_idd_is_no_worse_than_the_reference(snr_db, count, refere
     layout, information, _, received = qam_blocks(4, snr_db, count, rng)
     assert (
         reference / 4
-        < (decode_blocks(*received, layout, 40, feedback=False) != information).any(axis=1).mean()
+        < (decoded_bits(*received, layout, 40, feedback=False) != information).any(axis=1).mean()
         <= reference
     )
 
@@ -54,7 +58,7 @@ def test_16_qam_without_idd_is_no_worse_than_the_reference(snr_db, count, refere
 def test_idd_beats_one_demapping_and_the_reference(rng):
     layout, information, _, received = qam_blocks(4, 6.82, 4000, rng)
     once, iterated = (
-        (decode_blocks(*received, layout, 40, idd) != information).any(axis=1).mean() for idd in (False, True)
+        (decoded_bits(*received, layout, 40, idd) != information).any(axis=1).mean() for idd in (False, True)
     )
     assert iterated < 0.8 * once
     assert iterated < 0.01
@@ -130,7 +134,7 @@ def test_priors_combine_by_bayes_rule(as_array, rng):
 def test_every_size_decodes_and_has_its_theoretical_bmi(bits, rng):
     snr_db = 2.5 * bits
     layout, information, labels, received = qam_blocks(bits, snr_db, 200, rng)
-    assert np.array_equal(decode_blocks(*received, layout, 40), information)
+    assert np.array_equal(decoded_bits(*received, layout, 40), information)
     assert bitwise_information(*received, labels, bits) == pytest.approx(
         quadrature_bmi(testbed.qam(bits), snr_db), abs=0.03
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import testbed
+from testbed.radio.waveform.payload import payload_of
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "testbed"]
@@ -19,6 +20,7 @@ TINY = {
     "training.warmup_steps": 4,
     "channel_model.captures": 1,
     "channel_model.steps": 4,
+    "channel_model.held_out_captures": 1,
     "compare.blocks": 64,
     "onebit.draws": 2,
     "onebit.snr_db": [0.0],
@@ -71,3 +73,19 @@ def quadrature_bmi(points, snr_db):
     labels = (np.arange(points.size)[:, None] >> np.arange(bits)) & 1
     same = [(likelihood * (bit[:, None, None] == bit)).sum(axis=-1) for bit in labels.T]
     return bits + sum((np.log2(part / likelihood.sum(axis=-1)) @ weights).mean() for part in same)
+
+
+def drifted(points, amount):
+    """Points whose I and Q gains have drifted apart, by up to 35% each way."""
+    return testbed.normalise(points.real * (1 + 0.35 * amount) + 1j * points.imag * (1 - 0.35 * amount))
+
+
+def self_training_errors(weights, constellations, snr_db):
+    """Block errors [frozen or adapting, capture], with one capture for each constellation sent."""
+    receivers, errors = [testbed.Receiver(weights, adapt) for adapt in (False, True)], []
+    with testbed.open_station({"sim.preset": "awgn", "sim.snr_db": snr_db}) as station:
+        for seed, points in enumerate(constellations):
+            capture = station.measure(testbed.CodedFrames(constellation=points, seed=seed))
+            sent, decoded = payload_of(capture.request).information, [each.decode(capture) for each in receivers]
+            errors.append([200 - (each.bits == sent[each.indices]).all(axis=-1).sum() for each in decoded])
+    return np.transpose(errors)

@@ -69,7 +69,7 @@ def test_stored_captures_train_and_estimate_without_a_radio(monkeypatch):
         results = testbed.run("train", TINY | {"training.setup": setup}, captures="frames")
         assert len(results["constellation"]) == 64
         assert results["setups"][setup].get("bmi_is_predicted", False) == (setup != "nn-rx")
-    assert "wgan" in testbed.run("fit", TINY | {"channel_model.kind": "wgan"}, captures="frames")["channel_models"]
+    assert "wgan" in testbed.run("fit", TINY | {"channel_model.kinds": ["wgan"]}, captures="frames")["channel_models"]
     assert testbed.run("onebit", TINY, captures="soundings")["nmse_db"]["blmmse"] < -12
     with pytest.raises(testbed.ConfigError, match="cannot use --captures"):
         testbed.run("train", {"training.setup": "rl"}, captures="frames")

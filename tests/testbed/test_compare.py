@@ -6,8 +6,9 @@ import pytest
 from helpers import TINY, frames, measure
 
 import testbed
-from testbed.experiments.error_counting import Decoded, Tally, count_errors, decode_frames
+from testbed.experiments.error_counting import Tally, count_errors
 from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.decoding.frames import Decoded, decode_frames
 from testbed.radio.station import LocalStation
 from testbed.radio.waveform import payload
 from testbed.radio.waveform.receiver import receive
@@ -44,11 +45,11 @@ def test_knowing_each_subcarriers_noise_gains_a_decibel_in_the_office():
 
 def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
     request, config = frames(count=8), testbed.load_config()
-    samples, demapper = measure(request, "office", snr_db=7.2).samples, SETUPS["qam-csi"].build(4).demapper
+    samples, transceiver = measure(request, "office", snr_db=7.2).samples, SETUPS["qam-csi"].build(4)
 
     def decode_and_count():
         reception, tally = receive(samples, request), Tally()
-        decoded = decode_frames(reception, request, demapper, config.autoencoder)
+        decoded = decode_frames(reception, payload.block_layout(request.code, 4), transceiver, config.autoencoder)
         count_errors(tally, request, decoded)
         return decoded.bits, sum(tally.block_errors[0])
 
@@ -62,7 +63,7 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
 
 def test_a_lost_frame_counts_as_errors():
     request, tally = frames(count=3), Tally()
-    count_errors(tally, request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]]))
+    count_errors(tally, request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]], None, 648))
     assert (tally.block_errors[0], tally.bit_errors[0], tally.lost_frames) == (
         [0, 4, 0],
         [0, 1296, 0],

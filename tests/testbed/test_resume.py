@@ -43,7 +43,13 @@ def run_to_the_end(experiment, settings):
 
 @pytest.mark.parametrize(("setup", "demapper"), [("rl", "likelihood"), ("wgan", "prior-fed")])
 def test_a_training_killed_at_every_other_step_ends_as_if_undisturbed(setup, demapper, monkeypatch):
-    settings = SETTINGS | {"training.setup": setup, "autoencoder.demapper": demapper, "training.tx_updates": 6, "training.lag": 1, "training.rounds": 2}
+    settings = SETTINGS | {
+        "training.setup": setup,
+        "autoencoder.demapper": demapper,
+        "training.tx_updates": 6,
+        "training.lag": 1,
+        "training.rounds": 2,
+    }
     expected = testbed.run("train", settings)
     fail_every(monkeypatch, training_loop, "save_checkpoint", 2)
     results, kills = run_to_the_end("train", settings)
