@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, noise, quadrature_bmi
+from helpers import TINY, drifted, noise, quadrature_bmi, self_training_errors
 
 import testbed
 from testbed.models.autoencoder.networks import Autoencoder
@@ -93,3 +93,38 @@ def test_diverged_weights_are_never_sent():
     model.demapper[0].weight.data[0, 0] = np.nan
     with pytest.raises(testbed.TrainingError, match="diverged"):
         model.constellation()
+
+
+def test_the_twin_finds_points_better_than_qam_with_one_update():
+    settings = {
+        "training.setup": "twin",
+        "autoencoder.hidden_units": 16,
+        "training.offline_steps": 300,
+        "channel_model.captures": 1,
+    }
+    results = testbed.run("train", settings | {"sim.preset": "pluto-pair", "training.tuning_captures": 1})
+    assert results["tx_updates"] == 1
+    assert quadrature_bmi(results["constellation"], 6.4) > 2.31
+
+
+@pytest.mark.parametrize("setup", ["wgan", "twin"])
+def test_each_round_measures_with_the_newest_points(setup):
+    results = testbed.run("train", TINY | {"training.setup": setup, "training.rounds": 2})
+    first, second = (
+        testbed.read_capture(f"{results['folder']}/captures/{setup}/{stage}-00000").request.constellation
+        for stage in ("channel", "channel-2")
+    )
+    assert results["tx_updates"] == 2
+    assert np.allclose(first, testbed.qam(4), atol=1e-6)
+    assert not np.allclose(first, second, atol=1e-2)
+
+
+def test_self_training_follows_a_drifting_transmitter_and_does_a_steady_one_no_harm():
+    settings = {"sim.preset": "awgn", "training.setup": "nn-rx", "training.tuning_captures": 0}
+    weights = f"{testbed.run('train', settings)['folder']}/weights/nn-rx.safetensors"
+    frozen, adapting = self_training_errors(
+        weights, [drifted(testbed.qam(4), amount) for amount in np.linspace(0, 1, 24)], 8.0
+    )[:, -4:].sum(axis=1)
+    assert adapting < frozen / 3
+    frozen, adapting = self_training_errors(weights, [testbed.qam(4)] * 10, 6.5).sum(axis=1)
+    assert 50 < adapting < 1.15 * frozen

@@ -48,3 +48,86 @@ def test_the_wgan_fits_a_measured_amplifier_better_than_one_gain(data):
 def test_unusable_pairs_are_refused(received, message, rng):
     with pytest.raises(testbed.DataError, match=message):
         testbed.fit_channel_model(noise(rng, 1, 999), received)
+
+
+@pytest.mark.parametrize(
+    ("name", "twin_db", "polynomial_db"), [("dpa_200mhz", -35.3, -31.4), ("apa_200mhz", -38.9, -35.8)]
+)
+def test_the_twin_beats_a_generalised_memory_polynomial_on_measured_amplifiers(name, twin_db, polynomial_db, data):
+    settings = {"channel_model": {"kinds": ["twin", "polynomial"], "max_samples": 40000}}
+    scores = testbed.run("fit", settings, recording=data / f"io_pairs/opendpd_{name}.npz")["channel_models"]
+    assert scores["twin"]["mean_error_db"] < twin_db
+    assert scores["twin"]["generated_noise_db"] == pytest.approx(scores["twin"]["mean_error_db"], abs=1)
+    assert scores["polynomial"]["mean_error_db"] < polynomial_db
+
+
+def through(taps, sent, rng):
+    """A compressing amplifier, each frame's own taps, a delay of 3 and noise, written apart from the simulator."""
+    bent = sent / (1 + (np.abs(sent) / 2) ** 4) ** 0.25
+    received = [np.convolve(frame, np.r_[0, 0, 0, own])[: frame.size] for frame, own in zip(bent, taps, strict=True)]
+    return received + 0.03 * noise(rng, *sent.shape)
+
+
+def taps_of(model, rng, draws=1500):
+    sent = 0.5 * noise(rng, 200)
+    basis = np.stack([np.r_[np.zeros(delay), sent[: 200 - delay]] for delay in range(3, 8)], axis=1)
+    return np.linalg.lstsq(basis, model.sample(np.tile(sent, (draws, 1))).T)[0].T
+
+
+@pytest.mark.parametrize("steady", [0.0, 2.0])
+def test_the_twin_draws_rayleigh_and_rician_taps_with_their_powers_and_correlation(steady, rng):
+    sizes, sent = np.array([1, 0.8, 0.5, 0.3, 0.2]), noise(rng, 500, 256)
+    taps = noise(rng, 500, 5)
+    taps[:, 1] = 0.8 * taps[:, 0] + 0.6 * taps[:, 1]
+    taps = (taps * sizes + [steady, 0, 0, 0, 0]) * np.exp(2j * np.pi * rng.random((500, 1)))
+    drawn = taps_of(testbed.fit_channel_model(sent, through(taps, sent, rng), kind="twin"), rng)
+    assert db(np.mean(np.abs(drawn) ** 2, axis=0) / np.mean(np.abs(taps) ** 2, axis=0)) == pytest.approx(0, abs=0.6)
+    assert np.abs(drawn).std(axis=0) == pytest.approx(np.abs(taps).std(axis=0), rel=0.15)
+    assert abs(np.corrcoef(drawn.T)[0, 1]) == pytest.approx(abs(np.corrcoef(taps.T)[0, 1]), abs=0.08)
+
+
+def test_the_twin_keeps_two_modes_apart(rng):
+    rooms, sent = np.array([[1, 0.7, 0, 0, 0], [1, 0, 0, -0.7j, 0]]), noise(rng, 200, 256)
+    taps = rooms[(rng.random(200) < 0.3).astype(int)] + 0.03 * noise(rng, 200, 5)
+    drawn = taps_of(testbed.fit_channel_model(sent, through(taps, sent, rng)), rng)
+    distances = np.linalg.norm(drawn[:, None] - rooms, axis=-1)
+    assert np.quantile(distances.min(axis=1), 0.95) < 0.25
+    assert distances.argmin(axis=1).mean() == pytest.approx(0.3, abs=0.08)
+
+
+def test_the_twin_finds_lag_dc_compression_and_signal_dependent_noise(rng):
+    sent, fresh = noise(rng, 1, 20000), noise(rng, 1, 3000)
+
+    def mean(samples):
+        return 40 * np.roll(samples / (1 + np.abs(samples) ** 4 / 16) ** 0.25, 137) + 9j
+
+    model = testbed.fit_channel_model(sent, mean(sent) + (mean(sent) - 9j) * 0.05 * noise(rng, 1, 20000))
+    draws = np.stack([model.sample(fresh, seed)[0, 200:] for seed in range(60)])
+    clean = mean(fresh)[0, 200:]
+    assert db(power(draws.mean(axis=0) - clean) / power(clean)) < -36
+    assert np.median(draws.std(axis=0) / np.abs(clean - 9j)) == pytest.approx(0.05, rel=0.15)
+
+
+def test_adversarial_refinement_moves_the_twin_and_keeps_it_close():
+    settings = {"channel_model": {"kinds": ["twin"], "captures": 1, "held_out_captures": 1}}
+    plain, refined = (
+        testbed.run("fit", settings | {"channel_model.adversarial_steps": steps})["channel_models"]["twin"]
+        for steps in (0, 20)
+    )
+    assert plain["mean_error_db"] != refined["mean_error_db"] < plain["mean_error_db"] + 0.5
+    assert plain["predicted_errors"]["block_error_rate"] == pytest.approx(
+        plain["measured_errors"]["block_error_rate"], abs=0.1
+    )
+
+
+def test_a_fitted_model_serves_as_the_simulators_channel():
+    settings = {"sim.preset": "random-taps", "channel_model": {"kinds": ["twin", "polynomial"], "captures": 4}}
+    fitted = testbed.run("fit", settings)
+    twin, polynomial = fitted["channel_models"].values()
+    assert twin["tap_power_error_db"] < 1.5 < polynomial["tap_power_error_db"]
+    assert twin["generated_tap_spread_db"] == pytest.approx(twin["measured_tap_spread_db"], abs=1)
+    assert twin["sliced_wasserstein"] < polynomial["sliced_wasserstein"]
+    home = testbed.run("check", {"sim.model_file": f"{fitted['folder']}/weights/twin-channel.safetensors"})
+    assert home["ok"]
+    # Five equal taps, half a microsecond apart.
+    assert home["delay_spread_s"] == pytest.approx(2**0.5 / 2e6, rel=0.15)

@@ -126,3 +126,13 @@ def test_captures_of_an_earlier_request_never_enter_training(monkeypatch):
     monkeypatch.setattr(LocalStation, "measure", stale)
     with pytest.raises(testbed.RadioError, match="No frames"):
         testbed.run("train", TINY)
+
+
+def test_refining_from_decoded_data_saves_blocks_between_free_running_radios():
+    settings = {"sim.preset": "pluto-pair", "compare": {"setups": ["qam-csi"], "snr_db": [6.8, 7.3], "blocks": 2000}}
+    plain, refined = (
+        testbed.run("compare", settings | {"autoencoder.refine": refine})["setups"]["qam-csi"]["curve"]
+        for refine in (False, True)
+    )
+    assert refined[0]["block_errors"] < 0.85 * plain[0]["block_errors"]
+    assert refined[1]["block_error_rate"] < 0.01

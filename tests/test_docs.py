@@ -1,0 +1,77 @@
+"""The examples run, and the docs name only what exists."""
+
+import re
+import runpy
+import sys
+
+import pytest
+from helpers import ROOT
+
+from testbed.config_docs import settings_page
+from testbed.config_file import all_settings
+from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.channels.fitting import CHANNEL_MODELS
+from testbed.models.onebit.estimators import ESTIMATORS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def example(capsys, monkeypatch):
+    tables = [(table, set(table)) for table in (SETUPS, CHANNEL_MODELS, ESTIMATORS)]
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / f"examples/{name}.py"))
+        return capsys.readouterr().out
+
+    yield run
+    for table, built_in in tables:
+        for name in set(table) - built_in:
+            del table[name]
+
+
+def figures(output):
+    return {name: float(value) for name, value in re.findall(r"(\S+): (\S+) dB", output)}
+
+
+def test_own_demapper(example):
+    required = figures(example("own_demapper"))
+    assert required["laplacian"] > required["qam-csi"] == pytest.approx(required["rounded"], abs=0.5)
+
+
+def test_own_channel_model(example):
+    errors = figures(example("own_channel_model"))
+    assert errors["polynomial"] <= errors["filter"] < -20
+
+
+def test_own_estimator(example):
+    errors = figures(example("own_estimator"))
+    assert errors["windowed"] < errors["bussgang-ls"] - 3
+
+
+def test_own_waveform(example):
+    assert "chirp.sigmf-meta" in example("own_waveform")
+
+
+def test_adapting_receiver(example):
+    assert len(re.findall(r"(19\d|200) of 200", example("adapting_receiver"))) == 3
+
+
+def test_find_wifi_packets(example, data):
+    assert example("find_wifi_packets", data / "wifi_iq/conducted_dot11a_12mbps.dat").count("kHz") == 20
+
+
+def test_the_settings_page_is_current():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert page == settings_page(page), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_settings_in_the_docs_exist(page):
+    text, keys = page.read_text(), [key for key, _ in all_settings()]
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / target).exists()
+    sections = "|".join({key.split(".")[0] for key in keys} - {"seed"})
+    for key in re.findall(rf"(?:`|--set '?)((?:{sections})\.[a-z_.]*[a-z])", text):
+        assert any(f"{known}.".startswith(f"{key}.") for known in keys), key
