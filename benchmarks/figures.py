@@ -46,8 +46,8 @@ def gains(preset, bits, snr_db, **settings):
 
 
 def receiver():
-    for refine in (False, True):
-        settings = {"sim.preset": "pluto-pair", "compare.setups": ["qam-csi"], "compare.snr_db": [6.9, 7.1, 7.3]}
+    for refine, snr_db in ((False, [7.3, 7.5]), (True, [7.1, 7.3])):
+        settings = {"sim.preset": "pluto-pair", "compare.setups": ["qam-csi"], "compare.snr_db": snr_db}
         compare(f"pluto-pair, refine = {refine}", EVERY_BLOCK | settings | {"autoencoder.refine": refine})
 
 

@@ -1,5 +1,7 @@
 """Retraining the receiver without known payloads: a codeword that passes its parity checks is its own label."""
 
+import copy
+
 import numpy as np
 import torch
 
@@ -13,14 +15,17 @@ from testbed.radio.waveform.receiver import Reception
 
 _LEARNING_RATE = 3e-4
 _BATCH_BLOCKS = 32
+# Share by which the student's loss must be lower. Less is training noise, or the bias of seeing only blocks
+# that decoded.
+_MIN_IMPROVEMENT = 0.005
 
 
 class SelfTraining:
-    """Changes the model's demapper in place."""
+    """A copy of the model learns all the time, and replaces it when it does better on blocks that neither has seen."""
 
     def __init__(self, model: Autoencoder) -> None:
-        self._model, self._updates = model, 0
-        self._optimiser = DecayingAdam(model.demapper.parameters(), _LEARNING_RATE)
+        self._model, self._student, self._updates = model, copy.deepcopy(model), 0
+        self._optimiser = DecayingAdam(self._student.demapper.parameters(), _LEARNING_RATE)
 
     def learn(self, reception: Reception, decoded: Decoded, layout: BlockLayout) -> None:
         model, valid = self._model, decoded.valid.ravel()
@@ -33,11 +38,17 @@ class SelfTraining:
         def batches(values: Array) -> tuple[torch.Tensor, ...]:
             return tuple(torch.from_numpy(values[np.ix_(valid, known)]).to(model.device).split(_BATCH_BLOCKS))
 
-        objective, points = Objective(model, layout, decoder_iterations=0), model.points().detach()
+        in_use, student = (Objective(each, layout, decoder_iterations=0) for each in (model, self._student))
+        points, lead = model.points().detach(), torch.zeros((), device=model.device)
         self._updates += 1
         with seeded("self-training", self._updates):
             for batch in zip(
                 *map(batches, (layout.split(reception.symbols), layout.split(reception.noise), labels)), strict=True
             ):
-                self._optimiser.descend(objective(points, *batch).receiver, progress=0)
-        require_finite(model.parameters(), "the adapting receiver")
+                losses = student(points, *batch)
+                with torch.no_grad():
+                    lead += (1 - _MIN_IMPROVEMENT) * in_use(points, *batch).by_symbol.sum() - losses.by_symbol.sum()
+                self._optimiser.descend(losses.receiver, progress=0)
+        require_finite(self._student.parameters(), "the adapting receiver")
+        if lead > 0:
+            model.load_state_dict(self._student.state_dict())

@@ -127,4 +127,4 @@ def test_self_training_follows_a_drifting_transmitter_and_does_a_steady_one_no_h
     )[:, -4:].sum(axis=1)
     assert adapting < frozen / 3
     frozen, adapting = self_training_errors(weights, [testbed.qam(4)] * 10, 6.5).sum(axis=1)
-    assert 50 < adapting < 1.15 * frozen
+    assert 50 < adapting < 1.02 * frozen
