@@ -6,13 +6,16 @@ from pydantic import Field
 
 from testbed.captures.schema import AnyCase, Schema
 
+# The data set is held in memory, at 2 MB a capture.
+MAX_CAPTURES = 1000
+
 
 class ChannelModelSettings(Schema):
     kinds: Annotated[list[Annotated[str, AnyCase]], Field(min_length=1)] = Field(["wgan", "twin", "polynomial"])
     """The models that `fit` fits and scores."""
-    captures: int = Field(8, ge=1, le=1000)
+    captures: int = Field(8, ge=1, le=MAX_CAPTURES)
     """Captures of 50 frames in the data set, when it is measured."""
-    held_out_captures: int = Field(4, ge=1, le=1000)
+    held_out_captures: int = Field(4, ge=1, le=MAX_CAPTURES)
     """Further captures on which `fit` scores."""
     held_out: float = Field(0.4, gt=0, lt=1)
     """Share at the end of a recording that is kept for scoring."""

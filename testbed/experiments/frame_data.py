@@ -12,6 +12,7 @@ from testbed.captures.storage import find_captures, read_capture, read_request
 from testbed.config import Config
 from testbed.config_file import load_config
 from testbed.experiments.bench import Bench, with_noise
+from testbed.models.channels.settings import MAX_CAPTURES
 from testbed.models.trainer import Blocks, Proposal, SamplePairs
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import block_layout, payload_of
@@ -68,7 +69,12 @@ class LiveSource:
 
 
 def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
-    requests = {path: read_request(path) for path in find_captures(folder)}
+    # A later `compare` would send the same payloads as a run's evaluation captures, so nothing trains on those.
+    requests = {
+        path: read_request(path)
+        for path in find_captures(folder)
+        if path.parent.parts[-2:] != ("captures", "evaluation")
+    }
     frames = {path: request for path, request in requests.items() if isinstance(request, CodedFrames)}
     if len(frames) < 2:
         raise DataError(
@@ -83,7 +89,7 @@ def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
 
 
 def adopt_stored_format(config: Config, folder: Path) -> Config:
-    """Stored captures decide the frame, the code and the constellation's size, and all of them are used."""
+    """Stored captures decide the frame, the code and the constellation's size."""
     frames = stored_frames(folder)
     first, usable = next(iter(frames.values())), len(frames) - _held_out_count(len(frames))
     stored = {f"{section}.{key}": value for section in ("frame", "code") for key, value in getattr(first, section)}
@@ -94,7 +100,7 @@ def adopt_stored_format(config: Config, folder: Path) -> Config:
                 f"{key} = {value!r}, but the captures in {folder} were sent with {stored[key]!r}. Remove the setting."
             )
     counts = {
-        "channel_model.captures": usable,
+        "channel_model.captures": min(usable, MAX_CAPTURES),
         "training.tuning_captures": max(usable, config.training.tuning_captures),
     }
     return load_config(counts | stored, config.given)

@@ -209,11 +209,8 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         )
         yield "learning", caption, _learning(results["setups"])
     if models := channel_models(results):
-        yield (
-            "frequency_response",
-            "Measured and generated mean response and tap powers, on held-out data.",
-            _responses(models),
-        )
+        caption = "Measured and generated, on held-out data. On a fading link, the mean response is mostly chance."
+        yield "frequency_response", caption, _responses(models)
     if "onebit" in results:
         caption = (
             "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error."

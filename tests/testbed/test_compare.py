@@ -136,3 +136,9 @@ def test_refining_from_decoded_data_saves_blocks_between_free_running_radios():
     )
     assert refined[0]["block_errors"] < 0.85 * plain[0]["block_errors"]
     assert refined[1]["block_error_rate"] < 0.01
+
+
+def test_a_runs_evaluation_captures_are_not_trained_on():
+    testbed.run("compare", TINY | {"compare.setups": ["qam"], "compare.snr_db": [8.0, 9.0]}, out="run")
+    with pytest.raises(testbed.DataError, match="holds 0 captures"):
+        testbed.run("train", {"training.setup": "nn-rx"}, captures="run/captures/evaluation")
