@@ -100,7 +100,7 @@ FIGURES = {
     "receiver": receiver,
     "amplifiers": amplifiers,
     "rayleigh": lambda: fading("off", [13.0, 14.5]),
-    "rician": lambda: fading(6.0, [12.5, 14.0]),
+    "rician": lambda: fading(6.0, [13.3, 14.5]),
     "retraining": retraining,
 }
 

@@ -83,14 +83,15 @@ class ThroughChannel:
         with seeded(plan.seed, self.name, step):
             points = plan.model.points()
             sent = torch.view_as_complex(torch.view_as_real(points).index_select(0, labels.flatten()))
-            losses = self._objective(points, *self._equalised(sent.view(labels.shape)), labels)
+            snr_db = plan.snr_db + plan.annealing_offset_db(step / self.steps)
+            losses = self._objective(points, *self._equalised(sent.view(labels.shape), snr_db), labels)
         self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=True)
         self.receiver.descend(losses.receiver, step / self.steps)
         self.transmitter.step(step / self.steps)
         return {"bmi": float(losses.bmi)} if step % 20 == 0 else {}
 
-    def _equalised(self, sent: Tensor) -> tuple[Tensor, Tensor]:
-        """[block, symbol] through the channel, with noise added up to the training SNR."""
+    def _equalised(self, sent: Tensor, snr_db: float) -> tuple[Tensor, Tensor]:
+        """[block, symbol] through the channel, with noise added up to `snr_db`."""
         frame, (blocks, count) = self._plan.frame, sent.shape
         rows = max(_MIN_OFDM_SYMBOLS, math.ceil(count / len(self._data)))
         # Pilots and spare places are filled too, since an amplifier responds to the whole signal.
@@ -106,7 +107,7 @@ class ThroughChannel:
             response = (heard * data.conj()).sum(dim=1, keepdim=True) / data.abs().square().sum(dim=1, keepdim=True)
             gains = response.abs().square()
             present = (heard - response * data).abs().square().mean() * rows / (rows - 1)
-            added = (gains.mean() / 10 ** (self._plan.snr_db / 10) - present).clamp(min=0)
+            added = (gains.mean() / 10 ** (snr_db / 10) - present).clamp(min=0)
         symbols = (heard + added.sqrt() * torch.randn_like(heard)) / response
         noise = ((present + added) / gains).clamp(max=MAX_NOISE_LEVEL).expand(symbols.shape)
         return symbols.flatten(1)[:, :count], noise.flatten(1)[:, :count]

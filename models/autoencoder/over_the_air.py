@@ -80,8 +80,9 @@ class PolicyGradient(ReceiverTuning):
         ahead = self.lag * self.transmitter.momentum_step(self._model.table, step / self.steps)
         frames = training.frames_per_update or (50 if self._model.bits <= 4 else 100)
         # Exploration is noise too, so less is added, and the points are shaped for the training SNR itself.
-        level, explored = 10 ** (-self._plan.snr_db / 10), training.exploration_std**2
-        offset_db = -10 * math.log10(max(1 - explored - explored / level, 0.25))
+        offset_db = self._plan.annealing_offset_db(step / self.steps)
+        level, explored = 10 ** (-(self._plan.snr_db + offset_db) / 10), training.exploration_std**2
+        offset_db -= 10 * math.log10(max(1 - explored - explored / level, 0.25))
         return Proposal(self._model.constellation(ahead), frames, training.exploration_std, offset_db)
 
     def update(self, step: int, data: Blocks) -> dict[str, float]:

@@ -45,6 +45,9 @@ class TrainingSettings(Schema):
     """Deviation of the noise that `rl` adds to the points."""
     tx_learning_rate: float | None = Field(None, gt=0, le=10)
     """Adam's first step for the points, with cosine decay. By default it follows the constellation's size."""
+    annealing_db: float | None = Field(None, ge=0, le=30)
+    """The points start training this far below the training SNR, and reach it after 70% of their steps.
+    By default 2 for 16 points, where that dissolves the local optimum beside QAM; else 0."""
     rx_learning_rate: float = Field(1e-3, gt=0, le=10)
     """The same for the demapper."""
     batch_blocks: int = Field(16, ge=1, le=4096)

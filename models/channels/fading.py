@@ -9,6 +9,7 @@ from testbed.models.channels.filters import ridge_solve, tap_equations
 
 _MAX_EXAMPLES = 1024
 _EM_STEPS = 6
+_STEADINESS_STEPS = 50
 # How much of a measured example a draw keeps; the rest is Gaussian. 0 is a plain Gaussian.
 _FIDELITIES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
 
@@ -51,6 +52,23 @@ def _likeliest_fidelity(examples: Tensor) -> float:
     return max(_FIDELITIES, key=log_likelihood)
 
 
+def _common_phases(taps: Tensor) -> Tensor:
+    """[frame]: the phase of a line of sight, if the taps [frame, tap] show one, else of their strongest component.
+
+    A line of sight is the combination of taps whose magnitude varies least. It need not be the strongest.
+    """
+    powers, axes = torch.linalg.eigh(taps.mT @ taps.conj() / len(taps))
+    matters = powers > 0.05 * powers.max()
+    white = taps @ axes[:, matters].conj() / powers[matters].sqrt()
+    components = white
+    for _ in range(_STEADINESS_STEPS):
+        components = white @ nn.functional.normalize(white.mH @ components.sgn(), dim=0)
+    steadiness, best = components.abs().mean(dim=0).max(dim=0)
+    # The mean magnitude of Rayleigh fading, and what the search finds in it by chance.
+    is_steady = steadiness > math.sqrt(math.pi) / 2 + 0.35 * math.sqrt(white.shape[1] / len(white))
+    return (components[:, best] if is_steady else white[:, -1]).angle()
+
+
 class TapDistribution(nn.Module):
     """A kernel density over measured taps that keeps their mean and covariance, times a common phase.
 
@@ -80,8 +98,7 @@ class TapDistribution(nn.Module):
     @torch.no_grad()
     def fit(self, taps: Tensor) -> None:
         # Without its common phase, a steady channel between free-running radios is a point and not a ring.
-        strongest = torch.linalg.eigh(taps.mT @ taps.conj())[1][:, -1]
-        turns = (taps @ strongest.conj()).angle()
+        turns = _common_phases(taps)
         parts = torch.view_as_real(taps * torch.exp(-1j * turns[:, None])).flatten(1).double()
         deviations = parts - parts.mean(dim=0)
         variances, axes = torch.linalg.eigh(deviations.mT @ deviations / len(parts))

@@ -205,7 +205,7 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
             _constellations(results["setups"]),
         )
         caption = (
-            "BMI against transmitter updates. Exploration noise lowers the curve; the marks are measured without it."
+            "BMI against transmitter updates. Annealing and exploration lower the curve; the marks are without them."
         )
         yield "learning", caption, _learning(results["setups"])
     if models := channel_models(results):

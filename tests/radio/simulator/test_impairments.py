@@ -109,7 +109,9 @@ def test_the_delay_is_unknown_and_whole_unless_asked(fractional):
 def test_the_converter_rounds_and_clips():
     exact, rounded = (heard(frames(count=5), converter_bits=bits, level_dbfs=-14.0, snr_db=30.0) for bits in (16, 8))
     assert power(rounded - exact) == pytest.approx(2 * (2.0**-7) ** 2 / 12, rel=0.03)
-    integers = measure(frames(count=1), converter_bits=12, level_dbfs=10.0).integers
+    integers = measure(
+        frames(count=1), settings={"radio.max_clipped_share": 1}, converter_bits=12, level_dbfs=10.0
+    ).integers
     assert (integers.min(), integers.max()) == (-2048, 2047)
 
 
