@@ -18,7 +18,7 @@ def show(name, action, amount=None, unit=None):
     repeats, _ = timer.autorange()
     seconds = min(timer.repeat(3, repeats)) / repeats
     print(
-        f"| {name} | {1e3 * seconds:.3g} ms | {f'{amount / seconds / 1e6:.3g} {unit}' if amount else ''} |", flush=True
+        f"| {name} | {1e3 * seconds:.4g} ms | {f'{amount / seconds / 1e6:.3g} {unit}' if amount else ''} |", flush=True
     )
 
 
