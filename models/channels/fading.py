@@ -66,7 +66,7 @@ def _common_phases(taps: Tensor) -> Tensor:
     steadiness, best = components.abs().mean(dim=0).max(dim=0)
     # The mean magnitude of Rayleigh fading, and what the search finds in it by chance.
     is_steady = steadiness > math.sqrt(math.pi) / 2 + 0.35 * math.sqrt(white.shape[1] / len(white))
-    return (components[:, best] if is_steady else white[:, -1]).angle()
+    return torch.angle(components[:, best] if is_steady else white[:, -1])
 
 
 class TapDistribution(nn.Module):
