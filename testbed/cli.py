@@ -2,14 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from testbed.captures.errors import ConfigError, TestbedError
-
-if TYPE_CHECKING:
-    from testbed.config import Config
+from testbed.commands import campaign, monitor, recordings
+from testbed.commands.options import DEFAULT_CONFIG, Captures, ConfigFile, Out, Overrides, load, run_and_print
 
 app = typer.Typer(
     help="Learn radio links over the air: OFDM autoencoders and one-bit massive MIMO channel estimation.",
@@ -19,39 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", "-c", help="Settings file. Default: config.toml, if there is one.")
-]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change one setting, such as sim.snr_db=10. Repeatable."),
-]
-Out = Annotated[Path | None, typer.Option(help="Run folder. Default: a new one under runs/.")]
-Captures = Annotated[Path | None, typer.Option(help="Use the captures in this folder, and open no radio.")]
-
-_DEFAULT_CONFIG = Path("config.toml")
-
-
-def _load(file: Path | None, overrides: list[str] | None) -> "Config":
-    from testbed.config_file import load_config, parse_override
-
-    source = file or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None)
-    return load_config(source, {key.lower(): value for key, value in map(parse_override, overrides or [])})
-
-
-def _run(experiment: str, config: "Config", **options: Path | None) -> dict[str, Any]:
-    from testbed.experiments.runner import run
-    from testbed.report.terminal import print_summary
-
-    results = run(experiment, config, **options)
-    print_summary(results, Path(results["folder"]))
-    return results
-
 
 @app.command()
 def demo(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
     """Run both experiments on the simulator, small."""
-    _run("demo", _load(config, overrides), out=out)
+    run_and_print("demo", load(config, overrides), out=out)
 
 
 @app.command()
@@ -61,7 +32,7 @@ def init(config: ConfigFile = None, overrides: Overrides = None) -> None:
     from testbed.config_docs import example_config
     from testbed.config_file import load_config, parse_override
 
-    path = config or _DEFAULT_CONFIG
+    path = config or DEFAULT_CONFIG
     if path.exists():
         raise ConfigError(f"{path} exists already. Move it away, or name another file with -c.")
     write_whole(path, example_config(load_config(None, dict(map(parse_override, overrides or [])))))
@@ -71,7 +42,7 @@ def init(config: ConfigFile = None, overrides: Overrides = None) -> None:
 @app.command()
 def check(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
     """Measure the link and say what is wrong with it. Exits with 1 on a bad link."""
-    if not _run("check", _load(config, overrides), out=out)["ok"]:
+    if not run_and_print("check", load(config, overrides), out=out)["ok"]:
         raise typer.Exit(1)
 
 
@@ -80,7 +51,7 @@ def off(config: ConfigFile = None, overrides: Overrides = None) -> None:
     """Silence the radios, for example after the program was killed."""
     from testbed.radio.rig import silence_all
 
-    names = silence_all(_load(config, overrides).radio)
+    names = silence_all(load(config, overrides).radio)
     typer.echo(
         "\n".join(f"Silenced {name}." for name in names) or "The settings name no real radio, so nothing was silenced."
     )
@@ -89,7 +60,7 @@ def off(config: ConfigFile = None, overrides: Overrides = None) -> None:
 @app.command()
 def capture(config: ConfigFile = None, overrides: Overrides = None, out: Out = None) -> None:
     """Record a data set."""
-    _run("capture", _load(config, overrides), out=out)
+    run_and_print("capture", load(config, overrides), out=out)
 
 
 @app.command()
@@ -102,7 +73,7 @@ def train(
 ) -> None:
     """Train one setup."""
     chosen = [f"training.setup={setup}"] if setup else []
-    _run("train", _load(config, [*(overrides or []), *chosen]), out=out, captures=captures)
+    run_and_print("train", load(config, [*(overrides or []), *chosen]), out=out, captures=captures)
 
 
 @app.command()
@@ -113,19 +84,7 @@ def compare(
     weights: Annotated[Path | None, typer.Option(help="Take trained setups from this run folder.")] = None,
 ) -> None:
     """Train the setups and measure their error rates against SNR."""
-    _run("compare", _load(config, overrides), out=out, weights=weights)
-
-
-@app.command()
-def fit(
-    recording: Annotated[Path | None, typer.Argument(help="An .npz or .mat file with sent x and received y.")] = None,
-    config: ConfigFile = None,
-    overrides: Overrides = None,
-    out: Out = None,
-    captures: Captures = None,
-) -> None:
-    """Fit a channel model and score it on held-out data."""
-    _run("fit", _load(config, overrides), out=out, captures=captures, recording=recording)
+    run_and_print("compare", load(config, overrides), out=out, weights=weights)
 
 
 @app.command()
@@ -139,7 +98,7 @@ def onebit(
     captures: Captures = None,
 ) -> None:
     """Sound the channel and compare one-bit estimators."""
-    _run("onebit", _load(config, overrides), out=out, captures=captures, recording=recording)
+    run_and_print("onebit", load(config, overrides), out=out, captures=captures, recording=recording)
 
 
 @app.command()
@@ -147,7 +106,7 @@ def serve(config: ConfigFile = None, overrides: Overrides = None) -> None:
     """Offer this computer's radios over the link."""
     from testbed.link.host import Host
 
-    Host(_load(config, overrides)).run()
+    Host(load(config, overrides)).run()
 
 
 @app.command()
@@ -155,7 +114,7 @@ def keys(config: ConfigFile = None, overrides: Overrides = None) -> None:
     """Print this host's public key, making it if need be."""
     from testbed.link.keys import make_key
 
-    typer.echo(make_key(_load(config, overrides).link.key_file).public)
+    typer.echo(make_key(load(config, overrides).link.key_file).public)
 
 
 @app.command()
@@ -172,6 +131,10 @@ def report(
     results = read_results(folder)
     write_report(folder, results)
     print_summary(results, folder)
+
+
+for module in (recordings, campaign, monitor):
+    app.add_typer(module.app)
 
 
 def main() -> None:

@@ -5,12 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from testbed.campaign.settings import CampaignSettings
 from testbed.captures.request import MAX_FRAMES, CodeFormat, FrameFormat, Seed, require_a_block
 from testbed.captures.schema import AnyCase, Schema
 from testbed.link.settings import LinkSettings
 from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings, threshold_snr_db
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.onebit.settings import NetworkSettings
+from testbed.monitor.settings import MonitorSettings
 from testbed.radio.settings import FrontEndSettings, RadioSettings
 from testbed.radio.simulator.settings import SimSettings
 
@@ -90,6 +92,8 @@ class Config(Schema):
     capture: CaptureSettings = CaptureSettings()
     compare: CompareSettings = CompareSettings()
     onebit: OneBitSettings = OneBitSettings()
+    campaign: CampaignSettings = CampaignSettings()
+    monitor: MonitorSettings = MonitorSettings()
     link: LinkSettings = LinkSettings()
     output: OutputSettings = OutputSettings()
     # Kept, so that a later override of the preset or the defaults starts from what the user really set.

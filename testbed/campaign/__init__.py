@@ -1,0 +1,1 @@
+"""Sweeps of one experiment over any settings, unattended and resumable."""

@@ -1,0 +1,7 @@
+"""Settings of `testbed campaign`."""
+
+from testbed.captures.schema import Schema
+
+
+class CampaignSettings(Schema):
+    pass

@@ -1,0 +1,1 @@
+"""The commands' arguments. Imports wait inside the commands, so that --help answers at once."""

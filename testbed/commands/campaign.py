@@ -1,0 +1,5 @@
+"""`testbed campaign`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`testbed monitor`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""A live page of a station or a run."""
