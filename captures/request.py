@@ -118,6 +118,9 @@ class Sounding(_Request):
     """Reference symbols for each pilot symbol."""
     all_subcarriers: bool = False
     """Also use DC and the band edges, which real radios filter out."""
+    # Left out at its default, so that hosts of earlier releases still take the request.
+    first_user: int = Field(0, ge=0, lt=64, exclude_if=lambda first: not first)
+    """The transmit channel of the first user. Those before it stay silent, so that users can send in turn."""
 
     @model_validator(mode="after")
     def _is_orthogonal(self) -> Self:
@@ -161,7 +164,7 @@ REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminat
 def transmit_channels_of(request: Request) -> int:
     if isinstance(request, RawWaveform):
         return len(request.samples)
-    return request.users if isinstance(request, Sounding) else 1
+    return request.first_user + request.users if isinstance(request, Sounding) else 1
 
 
 def symbols_per_block(code: CodeFormat, bits_per_symbol: int) -> int:

@@ -92,10 +92,11 @@ def short_sounding(users: int, **options: Any) -> Sounding:
 class LocalStation:
     def __init__(self, transmitter: Transmitter, receiver: Receiver, radio: RadioSettings, sim: SimSettings) -> None:
         self.transmitter, self.receiver, self.radio = transmitter, receiver, radio
-        is_ideal = radio.is_simulated and sim.dc_db == "off" and not (sim.clock_offset_ppm or sim.carrier_offset_hz)
+        is_offset = sim.clock_offset_ppm or sim.carrier_offset_hz or sim.user_clocks_ppm
+        is_ideal = radio.is_simulated and sim.dc_db == "off" and not is_offset
         self.info = StationInfo(
             transmit_channels=transmitter.channels,
-            transmits_in_step=radio.transmits_in_step,
+            transmits_in_step=radio.transmits_in_step and not (radio.is_simulated and sim.user_clocks_ppm),
             passes_all_subcarriers=is_ideal,
             max_clipped_share=radio.max_clipped_share,
         )
@@ -126,10 +127,10 @@ class LocalStation:
                 f"The request needs {users} transmit channels, but the station has "
                 f"{channels}. List more in radio.tx.channels."
             )
-        if isinstance(request, Sounding) and users > 1 and not self.radio.transmits_in_step:
+        if isinstance(request, Sounding) and request.users > 1 and not self.info.transmits_in_step:
             raise ConfigError(
-                "Users who send pilots at the same time need one clock. Use channels of one device, "
-                'or USRPs with clock_source = "external".'
+                "Users who send pilots at the same time need one clock. Use channels of one device "
+                'or USRPs with clock_source = "external", or let them send in turn (users=1, first_user=N).'
             )
         if self._retune_ratio is None:
             self._retune_ratio = self._calibrate()
@@ -137,7 +138,7 @@ class LocalStation:
 
     def _calibrate(self) -> float:
         """Settle the receive gain, and return the carrier offset to cancel, relative to the frequency."""
-        users = self.transmitter.channels if self.radio.transmits_in_step else 1
+        users = self.transmitter.channels if self.info.transmits_in_step else 1
         probe, radio = short_sounding(min(users, 64)), self.radio
         if self.receiver.finds_gain:
             self._find_gain(probe)

@@ -54,7 +54,7 @@ class CompareSettings(Schema):
 
 
 class OneBitSettings(Schema):
-    methods: Names = Field(["bussgang-ls", "blmmse", "stage-one", "two-stage"])
+    methods: Names = Field(["ep", "full-ep", "near-ml", "gamp", "blmmse", "bussgang-ls", "stage-one", "two-stage"])
     """The estimators to compare."""
     pilot_symbols: int | None = Field(None, ge=1, le=4096)
     """A multiple of the number of users. By default, the first that reaches 20."""
@@ -68,6 +68,11 @@ class OneBitSettings(Schema):
     """Full-resolution reference symbols for each pilot symbol."""
     all_subcarriers: bool | None = None
     """Also use DC and the band edges. By default, only on a simulator without DC or carrier offset."""
+    synchronisation: Annotated[Literal["signs", "full-resolution"], AnyCase] = "signs"
+    """From what the estimators' timing, carrier offset and phase are found."""
+    reference_antenna: int | None = Field(None, ge=0)
+    """With `--captures`, stack the folders of soundings into a synthetic array. This receive channel, counted
+    from 0, stayed in place while the others moved from one folder to the next."""
     networks: NetworkSettings = NetworkSettings()
 
 

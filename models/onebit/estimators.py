@@ -1,24 +1,55 @@
-"""The table of one-bit channel estimators, and the rule that scores them all. Only networks load torch."""
+"""The table of one-bit channel estimators. Only networks load torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from testbed.captures.errors import DataError
+from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
 from testbed.models.names import check_new_name, look_up
+from testbed.models.onebit.ep import expectation_propagation
+from testbed.models.onebit.gamp import em_gamp
 from testbed.models.onebit.linear import bussgang_least_squares, bussgang_lmmse
-from testbed.models.onebit.settings import Context
-from testbed.radio.waveform.signals import mean_power, power
+from testbed.models.onebit.near_ml import near_ml
+from testbed.models.onebit.prior import blind_prior
+from testbed.models.onebit.sensing import without_offset
+from testbed.models.onebit.settings import Context, Prior
+from testbed.models.onebit.told import full_ep
+from testbed.radio.waveform.sounding import signs_of
 
 
 @dataclass(frozen=True)
 class Estimator:
     estimate: Callable[[Array, Array, Context], Array]
+    """From the raw signs, the pilots and the context."""
     told_the_prior: bool = False
     """Experiments give it the delay profile and the noise level, measured at full resolution."""
+    knows_scale: bool = False
+    """Its estimate is in units of the noise's deviation."""
+
+
+def _corrected(signs: Array, context: Context) -> Array:
+    centred = without_offset(signs)
+    return centred if context.carrier is None else centred * context.carrier.conj()
+
+
+def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
+    """A method with no model of the receiver gets the signs less their mean, and turned back by the carrier."""
+    return Estimator(lambda signs, pilots, context: estimate(_corrected(signs, context), pilots, context))
+
+
+def _told(estimate: Callable[[Array, Array, Prior, Context], Array]) -> Estimator:
+    def with_prior(signs: Array, pilots: Array, context: Context) -> Array:
+        if context.prior:
+            return estimate(signs, pilots, context.prior, context)
+        corrected = _corrected(signs, context)
+        prior = blind_prior(corrected, pilots, bussgang_least_squares(corrected, pilots, context))
+        return estimate(signs, pilots, prior, context)
+
+    return Estimator(with_prior, told_the_prior=True, knows_scale=True)
 
 
 def _stage_one(signs: Array, pilots: Array, context: Context) -> Array:
@@ -34,25 +65,54 @@ def _two_stage(signs: Array, pilots: Array, context: Context) -> Array:
 
 
 ESTIMATORS = {
-    "bussgang-ls": Estimator(bussgang_least_squares),
-    "blmmse": Estimator(bussgang_lmmse, told_the_prior=True),
-    "stage-one": Estimator(_stage_one),
-    "two-stage": Estimator(_two_stage),
+    "ep": Estimator(lambda *given: expectation_propagation(*given)[0], knows_scale=True),
+    "full-ep": _told(full_ep),
+    "near-ml": _told(near_ml),
+    "gamp": _told(em_gamp),
+    "blmmse": _told(bussgang_lmmse),
+    "bussgang-ls": _plain(bussgang_least_squares),
+    "stage-one": _plain(_stage_one),
+    "two-stage": _plain(_two_stage),
 }
 _BUILT_IN = tuple(ESTIMATORS)
+# Shown beside the methods.
+YARDSTICKS = UNQUANTISED, BOUND, REFERENCE = "unquantised", "bound", "reference"
 
 
 def register_estimator(name: str, estimate: Callable[[Array, Array], Array]) -> None:
     """Add a method that `onebit.methods` can name. It takes and returns what `estimate_channel` does."""
-    check_new_name(name, _BUILT_IN)
-    ESTIMATORS[name] = Estimator(lambda signs, pilots, _: estimate(signs, pilots))
+    check_new_name(name, (*_BUILT_IN, *YARDSTICKS))
+    ESTIMATORS[name] = _plain(lambda signs, pilots, _: estimate(signs, pilots))
 
 
-def estimate_channel(signs: ArrayLike, pilots: ArrayLike, method: str = "two-stage", *, seed: int = 0) -> Array:
+@overload
+def estimate_channel(
+    signs: ArrayLike, pilots: ArrayLike, method: str = ..., *, seed: int = ..., carrier: ArrayLike | None = ...
+) -> Array: ...
+@overload
+def estimate_channel(
+    signs: ArrayLike,
+    pilots: ArrayLike,
+    method: str = ...,
+    *,
+    seed: int = ...,
+    carrier: ArrayLike | None = ...,
+    return_variance: Literal[True],
+) -> tuple[Array, Array]: ...
+def estimate_channel(
+    signs: ArrayLike,
+    pilots: ArrayLike,
+    method: str = "ep",
+    *,
+    seed: int = 0,
+    carrier: ArrayLike | None = None,
+    return_variance: bool = False,
+) -> Array | tuple[Array, Array]:
     """Estimate [user, antenna, subcarrier], up to one real scale, from signs and pilots alone.
 
     `signs` is [antenna, symbol, sample] with the prefix removed. `pilots` is [user, symbol, subcarrier],
-    in NumPy's FFT order and 0 where unused.
+    in NumPy's FFT order and 0 where unused. `carrier` [symbol, sample] holds the unit phasors by which a carrier
+    offset turned the samples before the converter. With `return_variance`, `ep` also gives each value's variance.
     """
     signs, pilots = np.asarray(signs), np.asarray(pilots)
     if signs.ndim != 3 or signs.shape[1:] != pilots.shape[1:] or not signs.size or not pilots.size:
@@ -62,12 +122,20 @@ def estimate_channel(signs: ArrayLike, pilots: ArrayLike, method: str = "two-sta
         )
     if not all(array.dtype.kind in "iufc" and np.isfinite(array).all() and array.any() for array in (signs, pilots)):
         raise DataError("signs and pilots must be finite numbers, and not all zero.")
-    return run_estimator(
-        method,
-        (signs / np.sqrt(mean_power(signs))).astype(np.complex64),
-        pilots.astype(np.complex64),
-        Context(seed=seed),
-    )
+    if carrier is not None:
+        carrier = np.asarray(carrier, np.complex64)
+        if carrier.shape != signs.shape[1:] or not np.allclose(np.abs(carrier), 1, atol=1e-3):
+            raise DataError(f"carrier must be [symbol, sample] {signs.shape[1:]} of modulus 1; got {carrier.shape}.")
+    # Scaled first, so that no level is lost to single precision.
+    peak = np.abs(pilots).max()
+    signs, pilots = signs_of(np.sign(signs.real) + 1j * np.sign(signs.imag)), (pilots / peak).astype(np.complex64)
+    context = Context(seed=seed, carrier=carrier)
+    if not return_variance:
+        return run_estimator(method, signs, pilots, context) / float(peak)
+    if look_up(ESTIMATORS, method, "The method") is not ESTIMATORS["ep"]:
+        raise ConfigError(f'{method} gives no variance. Use method="ep".')
+    mean, variance = expectation_propagation(signs, pilots, context)
+    return (mean / peak).astype(np.complex64), (variance / peak**2).astype(np.float32)
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:
@@ -75,11 +143,3 @@ def run_estimator(method: str, signs: Array, pilots: Array, context: Context) ->
     if estimate.shape != (expected := (len(pilots), len(signs), pilots.shape[2])) or not np.isfinite(estimate).all():
         raise DataError(f"{method} must return finite [user, antenna, subcarrier] {expected}; got {estimate.shape}.")
     return estimate
-
-
-def nmse(estimate: Array, reference: Array) -> float:
-    """After one real scale for the whole estimate, since signs carry no level. Zeros of `reference` are unused."""
-    used = reference.any(axis=1, keepdims=True)
-    estimate, reference = (estimate * used).astype(complex), reference.astype(complex)
-    scale = max(np.vdot(estimate, reference).real, 0) / (power(estimate).sum() + 1e-300)
-    return float(power(scale * estimate - reference).sum() / power(reference).sum())

@@ -39,6 +39,8 @@ class Prior:
 @dataclass(frozen=True)
 class Context:
     prior: Prior | None = None
+    carrier: Array | None = None
+    """[symbol, sample]: how carrier offset and phase turned the samples before their signs were taken."""
     networks: NetworkSettings = field(default_factory=NetworkSettings)
     device: str = "auto"
     seed: int = 0

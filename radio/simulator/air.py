@@ -1,5 +1,6 @@
 """Everything between the transmitter's samples and the receiver's converter."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,7 +34,7 @@ class Emission:
 
 
 class Air:
-    """A pure function from emissions to received samples. Transmit antennas share one clock."""
+    """A pure function from emissions to received samples."""
 
     def __init__(
         self,
@@ -50,6 +51,8 @@ class Air:
             raise ConfigError(
                 "sim.model_file is the channel between two antennas. List one channel in radio.tx and radio.rx."
             )
+        if sim.user_clocks_ppm and len(sim.user_clocks_ppm) != shape[1]:
+            raise ConfigError(f"sim.user_clocks_ppm needs one value for each of the {shape[1]} transmit channels.")
         self._center_frequency_hz, self._model = center_frequency_hz, model
         self._multipath = Multipath(sim, sample_rate_hz, shape, seed)
         plan = numerology(FrameFormat())
@@ -70,7 +73,10 @@ class Air:
                 emission = replace(
                     emission, waveform=self._model(frames, derive_seed(self._seed, take.seed)).reshape(1, -1)
                 )
-            samples += self._propagate(emission, count, take, *signal_rngs)
+            delay_rng, channel_rng, phase_rng = signal_rngs
+            for users, ppm in self._clocks(emission.waveform):
+                rngs = delay_rng, deepcopy(channel_rng), phase_rng
+                samples += self._propagate(emission, users, ppm, count, take, *rngs)
         if self.sim.interferer_db != "off":
             time_s = np.arange(count) / self.sample_rate_hz
             offset_hz = self._center_frequency_hz + self.sim.interferer_offset_hz - take.center_frequency_hz
@@ -80,6 +86,16 @@ class Air:
             )
         samples = self._mix(samples) * self._receiver_gain
         return np.asarray(1j * samples.conj() if self.sim.swap_iq else samples)
+
+    def _clocks(self, waveform: Array) -> list[tuple[slice, float]]:
+        """The transmit antennas on each clock that runs, with its offset in ppm."""
+        if not self.sim.user_clocks_ppm:
+            return [(slice(None), self.sim.clock_offset_ppm)]
+        return [
+            (slice(user, user + 1), self.sim.clock_offset_ppm + ppm)
+            for user, ppm in enumerate(self.sim.user_clocks_ppm)
+            if waveform[user].any()
+        ]
 
     def _mix(self, samples: Array) -> Array:
         """The faults of a quadrature mixer, which both radios have."""
@@ -99,9 +115,11 @@ class Air:
             samples = impairments.amplify(samples, saturation_power, sim.amplifier_smoothness)
         return samples
 
-    def _propagate(self, emission: Emission, count: int, take: Take, *rngs: np.random.Generator) -> Array:
+    def _propagate(
+        self, emission: Emission, users: slice, ppm: float, count: int, take: Take, *rngs: np.random.Generator
+    ) -> Array:
         sim, (delay_rng, channel_rng, phase_rng) = self.sim, rngs
-        speed = 1 + sim.clock_offset_ppm * 1e-6
+        speed = 1 + ppm * 1e-6
         carrier_hz = emission.center_frequency_hz * speed + sim.carrier_offset_hz
         offset = (carrier_hz - take.center_frequency_hz) / self.sample_rate_hz
 
@@ -111,7 +129,7 @@ class Air:
         history = self._multipath.length - 1
         lead = history + _SETTLING + len(sim.amplifier_memory or [])
         span = fft.next_fast_len(int(lead + count * speed) + _SETTLING)
-        sent = emission.waveform.take((first - lead + np.arange(span)) % emission.waveform.shape[1], axis=1)
+        sent = emission.waveform[users].take((first - lead + np.arange(span)) % emission.waveform.shape[1], axis=1)
         sent = self._transmit(sent, emission.gain_db)
         if offset:
             sent = impairments.keep_in_band(sent, offset)
@@ -122,7 +140,7 @@ class Air:
             sent = sent[:, lead - history : lead + count]
 
         frame_starts = np.arange(-first % take.frame_length, (count - 1) * speed, take.frame_length) / speed
-        received = self._multipath.apply(sent, frame_starts.astype(int), channel_rng)
+        received = self._multipath.apply(sent, users, frame_starts.astype(int), channel_rng)
         if offset or sim.random_phase or sim.phase_noise_hz:
             turns = offset * np.arange(count) + phase_rng.random() * sim.random_phase
             if sim.phase_noise_hz:

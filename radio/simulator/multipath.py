@@ -55,8 +55,8 @@ class Multipath:
             self._snapshots = fixed_taps(sim.taps or [1.0]) * phasor(turns - turns.flat[0])
         self.length: int = (self._path_taps if sim.fades else self._snapshots).shape[-1]
 
-    def apply(self, sent: Array, frame_starts: Array, rng: np.random.Generator) -> Array:
-        """[transmit antenna, length - 1 + sample] to [receive antenna, sample]."""
+    def apply(self, sent: Array, users: slice, frame_starts: Array, rng: np.random.Generator) -> Array:
+        """[those transmit antennas, length - 1 + sample] to [receive antenna, sample]."""
         count = sent.shape[1] - self.length + 1
         history = sliding_window_view(sent, count, axis=1)[:, ::-1]
         hold = int(np.clip(_HOLD_TURNS / (self._doppler + 1e-30), 1, _LONGEST_HOLD))
@@ -68,7 +68,7 @@ class Multipath:
             taps_at = self._draw(np.random.default_rng(self._seed) if self._sim.redraw == "never" else rng)
             for start in range(first, last, hold):
                 stop = min(start + hold, last)
-                taps = taps_at(epoch + (start + stop) / 2).reshape(len(received), -1)
+                taps = taps_at(epoch + (start + stop) / 2)[:, users].reshape(len(received), -1)
                 received[:, start:stop] = taps @ np.ascontiguousarray(history[..., start:stop]).reshape(
                     -1, stop - start
                 )

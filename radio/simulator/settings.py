@@ -48,6 +48,8 @@ class SimSettings(Schema):
     """Width of the receiver's converter."""
     clock_offset_ppm: float = Field(0.0, ge=-300, le=300)
     """How much faster the transmitter's clock runs. It moves both carrier and sampling."""
+    user_clocks_ppm: Annotated[list[Annotated[float, Field(ge=-150, le=150)]], Field(min_length=1)] | None = None
+    """Gives each transmit channel a free-running clock, faster by so much more, and a delay and phase of its own."""
     carrier_offset_hz: float = 0.0
     """A further offset of the carrier alone."""
     fractional_delay: bool = False

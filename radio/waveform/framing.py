@@ -80,7 +80,9 @@ def waveform_of(request: Request) -> Array:
     frames *= plan.amplitude
     # At 12 dB of back-off, about one sample in 30 million reaches the converter's limit.
     np.clip(frames.view(np.float32), -1, 1, out=frames.view(np.float32))
-    return frames.reshape(len(frames), -1)
+    silent = request.first_user if isinstance(request, Sounding) else 0
+    waveform = frames.reshape(len(frames), -1)
+    return np.pad(waveform, [(silent, 0), (0, 0)]) if silent else waveform
 
 
 def _coded_grid(request: CodedFrames) -> Array:

@@ -1,8 +1,4 @@
-"""From a capture of a sounding to a full-resolution reference, and to the one-bit pilots it will judge.
-
-Timing and carrier come from the full-resolution samples. The signs are taken first, of the raw
-samples, and only then turned by those corrections, as behind a real one-bit converter.
-"""
+"""From a capture of a sounding to the place of each symbol in it, and to a full-resolution reference."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +12,7 @@ from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import is_sounding_pilot, sounding_symbols
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS
 from testbed.radio.waveform.signals import mean_power, phasor, power
-from testbed.radio.waveform.synchronisation import locate, spectra_at
+from testbed.radio.waveform.synchronisation import Located, locate, spectra_at, window_starts
 from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
 
@@ -27,20 +23,58 @@ def signs_of(samples: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Alignment:
+    """Where symbols lie in raw samples, and how the carrier has turned them."""
+
+    times: Array
+    """[symbol]: the sample at which each body begins."""
+    phases: Array
+    """[symbol]: each one's common phase, in radians."""
+    offset: float
+    """Carrier offset in cycles a sample."""
+    advance: float
+    size: int
+
+    def only(self, symbols: Array) -> "Alignment":
+        return replace(self, times=self.times[symbols], phases=self.phases[symbols])
+
+    def spectra(self, samples: Array) -> Array:
+        """[antenna, symbol, FFT bin], with timing and carrier corrected."""
+        spectra = spectra_at(samples, self.times, self.offset, self.advance, self.size)
+        return np.asarray(spectra * phasor(-self.phases / (2 * np.pi))[:, None])
+
+    def uncorrected(self, samples: Array) -> tuple[Array, Array, Array]:
+        """The raw windows [antenna, symbol, sample], and what they hold besides the channel.
+
+        That is the timing, as a factor on what was sent [symbol, FFT bin], and the carrier [symbol, sample].
+        """
+        first = window_starts(self.times, self.advance, samples.shape[1], self.size)
+        places = first[:, None] + np.arange(self.size)
+        timing = phasor((first - self.times)[:, None] * fft.fftfreq(self.size))
+        return samples[:, places], timing, phasor(self.offset * places + self.phases[:, None] / (2 * np.pi))
+
+    def anchored_like(self, other: "Alignment") -> "Alignment":
+        """The same windows, with the other's zero of delay and of phase, which no receiver can know."""
+        later = float(np.mean(self.times - other.times))
+        turns = (self.offset - other.offset) * (other.times + self.size / 2) + (self.phases - other.phases) / (
+            2 * np.pi
+        )
+        ahead = np.angle(phasor(turns).sum())
+        return replace(self, times=self.times - later, advance=self.advance - later, phases=self.phases - ahead)
+
+
+@dataclass(frozen=True)
 class Sounded:
     """Raw samples that hold known pilots, and the channel that other symbols showed."""
 
     samples: Array
     """[antenna, sample]"""
-    pilots: Array
+    symbols: Array
     """[user, symbol, FFT bin]"""
-    times: Array
-    """[symbol]: the sample at which each pilot's body begins."""
-    offset: float
-    """Carrier offset in cycles a sample."""
-    advance: float
-    phases: Array
-    """[symbol]: each pilot's common phase, in radians."""
+    is_pilot: Array
+    """[symbol]: False for those of the reference."""
+    alignment: Alignment
+    """Found at full resolution."""
     reference: Array
     """[user, antenna, FFT bin], 0 where unused."""
     reference_error: float
@@ -48,15 +82,8 @@ class Sounded:
     signal_power: float
     """Per user and used subcarrier, averaged over antennas."""
     noise_power: float
-
-    def one_bit_pilots(self, samples: Array) -> Array:
-        """[antenna, symbol, sample] without prefixes, from these samples or a noisier copy of them."""
-        signs = signs_of(samples)
-        # Removing a mean that is only chance would add distortion of its own.
-        dc = signs.mean(axis=1, keepdims=True)
-        signs = signs - dc * (power(dc) > 16 / signs.shape[1])
-        spectra = spectra_at(signs, self.times, self.offset, self.advance, self.pilots.shape[-1])
-        return np.asarray(fft.ifft(spectra * phasor(-self.phases / (2 * np.pi))[:, None], norm="ortho"))
+    request: Sounding | None = None
+    """None if the samples hold no frames of ours to synchronise on."""
 
 
 def least_squares(spectra: Array, pilots: Array) -> Array:
@@ -84,6 +111,42 @@ def receive_sounding(samples: Array, request: Sounding) -> Sounded:
         raise RadioError(
             f"Only {found} of the sounding's {request.count} frames were found. Run `testbed check` on the link."
         )
+    alignment, noise_power = _align(centred, request, located)
+    return with_reference(
+        samples, sounding_symbols(request), is_sounding_pilot(request), alignment, noise_power, request
+    )
+
+
+def align_signs(signs: Array, request: Sounding) -> Alignment | None:
+    """What a receiver with nothing but signs finds. None if it finds no frame."""
+    centred = without_dc(signs)
+    located = locate(centred, request)
+    return located and _align(centred, request, located)[0]
+
+
+def with_reference(
+    samples: Array,
+    symbols: Array,
+    is_pilot: Array,
+    alignment: Alignment,
+    noise_power: float,
+    request: Sounding | None = None,
+) -> Sounded:
+    spectra, users = alignment.spectra(without_dc(samples)), len(symbols)
+    # Two halves, interleaved in time, differ by twice the error of their mean.
+    odd = np.cumsum(~is_pilot[::users]).repeat(users) % 2 == 1
+    channel, first, second = (
+        least_squares(spectra[:, chosen], symbols[:, chosen])
+        for chosen in (~is_pilot, ~is_pilot & odd, ~is_pilot & ~odd)
+    )
+    error = mean_power(first - second) / 4
+    signal = max(mean_power(channel) - error, 1e-20)
+    level = signal / float(symbols[0, 0].astype(bool).mean())
+    return Sounded(samples, symbols, is_pilot, alignment, channel, error / signal, level, noise_power, request)
+
+
+def _align(centred: Array, request: Sounding, located: Located) -> tuple[Alignment, float]:
+    """Track carrier, clock and phase over the known symbols. Also returns the noise power."""
     timing, size = located.timing, request.frame.fft_size
     noise_power = mean_power(timing.idle_spectra(centred)[..., timing.plan.used]) + 1e-15
     pilots, is_pilot = sounding_symbols(request), is_sounding_pilot(request)
@@ -117,31 +180,11 @@ def receive_sounding(samples: Array, request: Sounding) -> Sounded:
         spectra = spectra_now()
         products, strengths = _products(spectra, channel, pilots)
         phases[order] = _track(products.sum(axis=1)[order], strengths[order], noise_power)
-        unturn = phasor(-phases / (2 * np.pi))[:, None]
-        channel = reference_from(spectra * unturn)
+        channel = reference_from(spectra * phasor(-phases / (2 * np.pi))[:, None])
 
     # A fractional delay is left in the channel, so that on a steady link the signs need no interpolation.
     times = times - np.angle(phasor(times).sum()) / (2 * np.pi)
-    steady = spectra_now() * unturn
-    channel = reference_from(steady)
-
-    # Two halves, interleaved in time, differ by twice the error of their mean.
-    odd = np.cumsum(~is_pilot[:: request.users]).repeat(request.users) % 2 == 1
-    halves = reference_from(steady, ~is_pilot & odd) - reference_from(steady, ~is_pilot & ~odd)
-    error = mean_power(halves) / 4
-    signal = max(mean_power(channel) - error, 1e-20)
-    return Sounded(
-        samples,
-        pilots[:, is_pilot],
-        times[is_pilot],
-        timing.offset,
-        timing.advance,
-        phases[is_pilot],
-        channel,
-        error / signal,
-        signal / float(pilots[0, 0].astype(bool).mean()),
-        noise_power,
-    )
+    return Alignment(times, phases, timing.offset, timing.advance, size), noise_power
 
 
 def _track(correlations: Array, strengths: Array, noise_power: float) -> Array:

@@ -58,9 +58,13 @@ class Located:
     """[frame]: whether the header was that of this request and index."""
 
 
+def window_starts(times: Array, advance: float, length: int, size: int) -> Array:
+    return np.asarray(np.clip(np.rint(times - advance).astype(int), 0, length - size))
+
+
 def spectra_at(samples: Array, times: Array, offset: float, advance: float, size: int) -> Array:
     """[channel, *times.shape, FFT bin] of the symbols whose bodies begin at fractional `times`."""
-    first = np.clip(np.rint(times - advance).astype(int), 0, samples.shape[1] - size)
+    first = window_starts(times, advance, samples.shape[1], size)
     windows = sliding_window_view(samples, size, axis=1)[:, first]
     windows *= phasor(-offset * np.arange(size))
     spectra: Array = fft.fft(windows, norm="ortho", overwrite_x=True)

@@ -1,24 +1,21 @@
 """`testbed onebit`: channel estimates from signs, against SNR and pilot count."""
 
-import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from testbed.captures.arrays import read_arrays
 from testbed.captures.errors import ConfigError
-from testbed.captures.schema import Array
 from testbed.config import Config
-from testbed.experiments import soundings, statistics
+from testbed.experiments import soundings
 from testbed.experiments.bench import Bench, Inputs, with_noise
+from testbed.experiments.onebit_scores import Score, score_methods, summarise
 from testbed.models.names import look_up
-from testbed.models.onebit.estimators import ESTIMATORS, nmse, run_estimator
+from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.models.onebit.prior import stationary_covariance
 from testbed.models.onebit.settings import Context, Prior
 from testbed.progress import track
 from testbed.radio.waveform.signals import decibels
-from testbed.radio.waveform.sounding import Sounded
 
 REFERENCE_MARGIN_DB = 6.0
 # A sweep point this near the link's own SNR would only repeat it.
@@ -28,6 +25,8 @@ _SAME_SNR_DB = 1.0
 def prepare(config: Config, inputs: Inputs) -> Config:
     for method in config.onebit.methods:
         look_up(ESTIMATORS, method, "onebit.methods")
+    if config.onebit.reference_antenna is not None and not inputs.captures:
+        raise ConfigError("onebit.reference_antenna stacks stored soundings. Name their folder with --captures.")
     if inputs.captures:
         soundings.stored_soundings(inputs.captures)
         return config
@@ -45,7 +44,7 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 def run(bench: Bench) -> dict[str, Any]:
     config, draws = bench.config, soundings.gather(bench)
-    users, recorded, _ = draws[0].pilots.shape
+    (users, antennas, size), recorded = draws[0].reference.shape, draws[0].pilot_symbols
     main, counts = soundings.pilot_plan(config, users)
     if (config.onebit.pilot_symbols or 0) > recorded or max(config.onebit.pilot_counts or [0]) > recorded:
         raise ConfigError(f"The data has {recorded} pilot symbols. Lower onebit.pilot_symbols and onebit.pilot_counts.")
@@ -54,73 +53,58 @@ def run(bench: Bench) -> dict[str, Any]:
     own_snr_db = decibels(signal / noise)
     reference_db = decibels(float(np.mean([draw.reference_error for draw in draws])))
 
-    # The link's own point comes last, so that its timings hold no start-up.
-    cases = [(snr_db, main) for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB]
-    cases += [
-        *((own_snr_db, count) for count in counts if count != main and count <= recorded),
-        (own_snr_db, main),
-    ]
-    covariances = [_told_covariance(draw) for draw in draws]
-    outcomes: dict[tuple[float, int], list[Array]] = {case: [] for case in cases}
-    for case, index in track([(case, index) for case in cases for index in range(len(draws))], "Estimating"):
-        draw, added = draws[index], signal / 10 ** (case[0] / 10) - noise if case[0] < own_snr_db else 0.0
-        signs = draw.one_bit_pilots(with_noise(draw.samples, added, bench.seed("added noise", index)))
-        prior = Prior(covariances[index], (draw.noise_power + added) / draw.signal_power)
-        context = Context(prior, config.onebit.networks, config.training.device, bench.seed("networks", index))
-        outcomes[case].append(
-            _try_methods(config.onebit.methods, signs[:, : case[1]], draw, context, timed=case == cases[-1])
-        )
+    from_signs = config.onebit.synchronisation == "signs" and draws[0].turns[0].request is not None
 
-    weights = statistics.resampling_weights(len(draws), np.random.default_rng(config.seed)) / len(draws)
-    rows = []
-    for (snr_db, count), outcome in sorted(outcomes.items()):
-        for method, errors in zip(config.onebit.methods, np.array(outcome)[..., 0].T, strict=True):
-            nmse_db = decibels(errors.mean())
-            interval = (
-                statistics.percentile_interval(10 * np.log10(weights @ errors + 1e-20)) if len(draws) > 1 else None
+    # The link's own point comes last, so that its timings hold no start-up.
+    sweep = {snr_db: [main] for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB}
+    sweep[own_snr_db] = [*(count for count in counts if count != main and count <= recorded), main]
+    covariances = [
+        stationary_covariance(draw.reference.reshape(-1, size), draw.reference_error * draw.signal_power)
+        for draw in draws
+    ]
+    scores: dict[tuple[float, int], list[dict[str, Score]]] = {}
+    for snr_db, index in track([(snr_db, index) for snr_db in sweep for index in range(len(draws))], "Estimating"):
+        draw, added = draws[index], signal / 10 ** (snr_db / 10) - noise if snr_db < own_snr_db else 0.0
+        samples = [
+            with_noise(turn.samples, added, bench.seed("added noise", index, place))
+            for place, turn in enumerate(draw.turns)
+        ]
+        observed = draw.observe(samples, from_signs)
+        prior = Prior(covariances[index], (draw.noise_power + added) / draw.signal_power)
+        context = Context(prior, None, config.onebit.networks, config.training.device, bench.seed("networks", index))
+        for count in sweep[snr_db]:
+            timed = (snr_db, count) == (own_snr_db, main)
+            scores.setdefault((snr_db, count), []).append(
+                score_methods(config.onebit.methods, draw, observed and observed.first(count), context, timed)
             )
-            low, high = interval or (None, None)
-            row = {"method": method, "snr_db": snr_db, "pilot_symbols": count, "nmse_db": nmse_db}
-            rows.append(
-                row
-                | {
-                    "low_db": low,
-                    "high_db": high,
-                    "near_reference": nmse_db < reference_db + REFERENCE_MARGIN_DB,
-                }
-            )
-    errors, seconds = np.mean(outcomes[cases[-1]], axis=0).T.tolist()
+
+    rows = [
+        {"method": name, "snr_db": snr_db, "pilot_symbols": count}
+        | summarise([draw[name] for draw in each if name in draw], reference_db + REFERENCE_MARGIN_DB, config.seed)
+        for (snr_db, count), each in sorted(scores.items())
+        for name in dict.fromkeys(name for draw in each for name in draw)
+    ]
+    points = [row for row in rows if row["method"] in config.onebit.methods]
+    own_point = [row for row in points if (row["snr_db"], row["pilot_symbols"]) == (own_snr_db, main)]
     return {
-        "nmse_db": dict(zip(config.onebit.methods, map(decibels, errors), strict=True)),
-        "seconds": dict(zip(config.onebit.methods, seconds, strict=True)),
+        "nmse_db": {row["method"]: row["nmse_db"] for row in own_point},
+        "seconds": {
+            method: float(np.median([draw[method].seconds for draw in scores[own_snr_db, main]]))
+            for method in config.onebit.methods
+        },
         "onebit": {
             "users": users,
-            "antennas": len(draws[0].samples),
-            "subcarriers": int(draws[0].pilots.any(axis=(0, 1)).sum()),
+            "antennas": antennas,
+            "subcarriers": int(draws[0].reference.any(axis=(0, 1)).sum()),
             "pilot_symbols": main,
             "draws": len(draws),
             "snr_db": own_snr_db,
             "reference_error_db": reference_db,
-            "synchronisation": "full resolution",
+            "synchronisation": "signs" if from_signs else "full resolution",
+            "in_turn": len(draws[0].turns) > 1,
+            "synthetic_array": config.onebit.reference_antenna is not None,
             "told_the_prior": [method for method in config.onebit.methods if ESTIMATORS[method].told_the_prior],
-            "points": rows,
+            "points": points,
+            "yardsticks": [row for row in rows if row["method"] not in config.onebit.methods],
         },
     }
-
-
-def _told_covariance(draw: Sounded) -> Array:
-    links = draw.reference.reshape(-1, draw.reference.shape[-1])
-    return stationary_covariance(links, draw.reference_error * draw.signal_power)
-
-
-def _try_methods(methods: list[str], signs: Array, draw: Sounded, context: Context, timed: bool) -> Array:
-    """[method, (NMSE, seconds)]. A timed method may not reuse another's work."""
-    outcomes = []
-    for method in methods:
-        prior = context.prior if ESTIMATORS[method].told_the_prior else None
-        own = replace(context, prior=prior, cache={} if timed else context.cache)
-        started = time.perf_counter()
-        estimate = run_estimator(method, signs, draw.pilots[:, : signs.shape[1]], own)
-        seconds = time.perf_counter() - started
-        outcomes.append([nmse(estimate, draw.reference), seconds])
-    return np.array(outcomes)

@@ -1,7 +1,8 @@
 """Where soundings come from: the station, stored captures, or another testbed's recording."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +19,16 @@ from testbed.experiments.bench import Bench
 from testbed.progress import track
 from testbed.radio.simulator.measured import read_response
 from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.one_bit import Draw
 from testbed.radio.waveform.signals import mean_power
-from testbed.radio.waveform.sounding import Sounded, least_squares, receive_sounding
-from testbed.radio.waveform.synchronisation import spectra_at
+from testbed.radio.waveform.sounding import Alignment, Sounded, least_squares, receive_sounding
+from testbed.radio.waveform.synthetic import stack
 
 _PAPER_USERS, _PAPER_ANTENNAS, _PAPER_PILOTS = 4, 16, 20
 
 
 def as_array(config: Config) -> Config:
-    return with_array(config, _PAPER_USERS, _PAPER_ANTENNAS)
+    return with_array(config, len(config.sim.user_clocks_ppm or []) or _PAPER_USERS, _PAPER_ANTENNAS)
 
 
 def through_measured_channels(config: Config, path: Path) -> Config:
@@ -82,39 +84,82 @@ def sounding_request(config: Config, users: int, is_ideal: bool, seed: int) -> S
 
 
 def measure_soundings(bench: Bench, count: int) -> Iterator[Capture]:
+    """So many soundings of all users. Users without a common clock send in turn, in a capture each."""
     info = bench.station.info
-    requests = (
-        sounding_request(
-            bench.config, info.transmit_channels, info.passes_all_subcarriers, bench.seed("sounding", index)
-        )
-        for index in track(range(count), "Sounding")
-    )
-    return bench.measure_each((request, f"soundings/{index:05d}") for index, request in enumerate(requests))
+    users = info.transmit_channels
+
+    def orders() -> Iterator[tuple[Sounding, str]]:
+        for index in track(range(count), "Sounding"):
+            joint = sounding_request(bench.config, users, info.passes_all_subcarriers, bench.seed("sounding", index))
+            if info.transmits_in_step:
+                yield joint, f"soundings/{index:05d}"
+                continue
+            for user in range(users):
+                turn = {"users": 1, "first_user": user, "pilot_symbols": joint.pilot_symbols // users}
+                seed = bench.seed("sounding", index, user)
+                yield joint.model_copy(update=turn | {"seed": seed}), f"soundings/{index:05d}-user{user:02d}"
+
+    return bench.measure_each(orders())
 
 
 def stored_soundings(folder: Path) -> list[Path]:
     requests = {path: request for path in find_captures(folder) if isinstance(request := read_request(path), Sounding)}
     if not requests:
         raise DataError(f"{folder} holds no soundings. Record some with `testbed capture --set capture.kind=sounding`.")
-    if len({(each.users, each.pilot_symbols, each.frame, each.all_subcarriers) for each in requests.values()}) > 1:
+    kinds = {
+        (each.users, each.pilot_symbols, each.reference_ratio, each.frame, each.all_subcarriers)
+        for each in requests.values()
+    }
+    if len(kinds) > 1:
         raise DataError(
             f"The soundings in {folder} differ in users, pilots or frame format. Give a folder of one kind."
         )
     return list(requests)
 
 
-def gather(bench: Bench) -> list[Sounded]:
-    inputs = bench.inputs
+def gather(bench: Bench) -> list[Draw]:
+    inputs, fixed = bench.inputs, bench.config.onebit.reference_antenna
     if inputs.recording and bench.config.sim.response_file is None:
         bench.folder.note_source(f"the recording {inputs.recording.name}")
-        return [read_training_symbols(inputs.recording)]
-    stored = inputs.captures and map(read_capture, stored_soundings(inputs.captures))
-    soundings = []
-    for capture in stored or measure_soundings(bench, bench.config.onebit.draws):
+        return [Draw([read_training_symbols(inputs.recording)])]
+    if not inputs.captures:
+        return _draws(bench, measure_soundings(bench, bench.config.onebit.draws))
+    paths = stored_soundings(inputs.captures)
+    if fixed is None:
+        return _draws(bench, map(read_capture, paths))
+    folders: defaultdict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    positions = [_draws(bench, map(read_capture, each)) for each in folders.values()]
+    antennas = {len(draws[0].turns[0].samples) for draws in positions}
+    if len(positions) < 2 or min(antennas) <= max(fixed, 1) or len({len(draws[0].turns) for draws in positions}) > 1:
+        raise DataError(
+            f"A synthetic array needs a folder for each position in {inputs.captures}, with the same users, and with "
+            f"receive channel {fixed} (onebit.reference_antenna) beside at least one more."
+        )
+    return [
+        Draw([stack(turns, fixed) for turns in zip(*(draw.turns for draw in draws), strict=True)])
+        for draws in zip(*positions, strict=False)
+    ]
+
+
+def _draws(bench: Bench, captures: Iterable[Capture]) -> list[Draw]:
+    groups: list[list[Sounded]] = []
+    users = []
+    for capture in captures:
         assert isinstance(capture.request, Sounding)
         bench.note(capture)
-        soundings.append(receive_sounding(capture.samples, capture.request))
-    return soundings
+        if not groups or not capture.request.first_user:
+            groups.append([])
+        users.append((len(groups[-1]), capture.request.first_user))
+        groups[-1].append(receive_sounding(capture.samples, capture.request))
+    shapes = {(len(group), len(turn.samples)) for group in groups for turn in group}
+    if len(shapes) > 1 or any(place != user for place, user in users):
+        raise DataError(
+            "The soundings differ in their antennas, or a user's turn is missing. Give a folder of one kind, and "
+            "finish an interrupted recording by running its command again."
+        )
+    return [Draw(group) for group in groups]
 
 
 def read_training_symbols(path: Path) -> Sounded:
@@ -131,12 +176,11 @@ def read_training_symbols(path: Path) -> Sounded:
     if samples.ndim != 2 or not starts.size or starts.min() < 0 or starts.max() + 2 * size > samples.shape[1]:
         raise DataError(f"In {path}, rx must be [antenna, sample] and hold {2 * size} samples from each lts_start.")
     pilots = (np.eye(starts.size)[..., None] * plan.spread(plan.long_training)).astype(np.complex64)
-    advance = plan.frame.prefix / 4
-    first, second = (
-        least_squares(spectra_at(samples, starts + delay, 0.0, advance, size), pilots) for delay in (0, size)
-    )
+    is_pilot = np.arange(2 * starts.size) < starts.size
+    alignment = Alignment(np.concatenate([starts, starts + size]), 0.0 * is_pilot, 0.0, plan.frame.prefix / 4, size)
+    first, second = (least_squares(alignment.only(half).spectra(samples), pilots) for half in (is_pilot, ~is_pilot))
     noise = mean_power((first - second)[..., plan.used]) / 2
     signal = mean_power(second[..., plan.used]) - noise
     if not signal > noise > 0:
         raise DataError(f"{path} shows no repeated training symbol at lts_start. Check those positions.")
-    return Sounded(samples, pilots, starts, 0.0, advance, np.zeros(starts.size), second, noise / signal, signal, noise)
+    return Sounded(samples, np.tile(pilots, (1, 2, 1)), is_pilot, alignment, second, noise / signal, signal, noise)

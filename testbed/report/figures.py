@@ -1,40 +1,16 @@
-"""The figures. They are made without pyplot, so they need no display and leave no global state."""
+"""The figures of a link, the autoencoder and channel models."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import ScalarFormatter
 
 from testbed.experiments.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
+from testbed.report.onebit_figures import onebit_figures
 from testbed.report.tables import Results, channel_models
-
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do the same in print.
-_COLOURS = ("#555555", "#0072B2", "#56B4E9", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#000000")
-_MARKERS = "osD^v<>P"
-_GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
-
-
-def _style(index: int, size: float = 4) -> dict[str, Any]:
-    return {
-        "color": _COLOURS[index % 8],
-        "marker": _MARKERS[(index + index // 8) % 8],
-        "markersize": size,
-        "linewidth": 1.3,
-    }
-
-
-def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, count)
-    rows = math.ceil(count / columns)
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-    for each in axes:
-        each.grid(alpha=0.3)
-    return figure, axes
 
 
 def _error_rates(setups: dict[str, Any]) -> Figure:
@@ -45,7 +21,7 @@ def _error_rates(setups: dict[str, Any]) -> Figure:
             snr, rates, low, high = np.array(
                 [[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in setup["curve"]]
             ).T
-            seen, style = rates > 0, _style(index)
+            seen, style = rates > 0, line_style(index)
             spread = np.abs([rates - low, high - rates])[:, seen]
             panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=name, **style)
             if unit == "block":
@@ -57,7 +33,7 @@ def _error_rates(setups: dict[str, Any]) -> Figure:
             ylim=(min(least / 4, 2e-3), 1.3),
         )
         panel.set_yscale("log")
-    axes[0].axhline(TARGET_BLOCK_ERROR_RATE, **_GUIDE)
+    axes[0].axhline(TARGET_BLOCK_ERROR_RATE, **GUIDE)
     axes[0].legend()
     return figure
 
@@ -72,7 +48,7 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     reach = 1.2 * max(np.abs(setup["constellation"]).max() for setup in setups.values())
     for panel, names in zip(axes, senders.values(), strict=True):
         points = np.array(setups[names[0]]["constellation"])
-        panel.scatter(points[:, 0], points[:, 1], s=14, color=_style(list(setups).index(names[0]))["color"])
+        panel.scatter(points[:, 0], points[:, 1], s=14, color=line_style(list(setups).index(names[0]))["color"])
         # Learned points may coincide, and then their labels are stacked.
         stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(
             axis=1
@@ -101,7 +77,7 @@ def _constellations(setups: dict[str, Any]) -> Figure:
 def _learning(setups: dict[str, Any]) -> Figure:
     figure, (panel,) = panels(1, (7.0, 3.8))
     for index, (name, setup) in enumerate(setups.items()):
-        style = _style(index)
+        style = line_style(index)
         if rows := setup.get("history", {}).get("rl/bmi"):
             panel.plot(*np.transpose(rows), color=style["color"], linewidth=0.9, label=f"{name} while exploring")
         if setup["bmi"] is not None:
@@ -110,7 +86,7 @@ def _learning(setups: dict[str, Any]) -> Figure:
                 setup["bmi"],
                 label=name,
                 linestyle="none",
-                **_style(index, size=7),
+                **line_style(index, size=7),
             )
     panel.set_xscale("symlog", linthresh=1, linscale=0.4)
     panel.xaxis.set_major_formatter(ScalarFormatter())
@@ -126,7 +102,7 @@ def _responses(models: dict[str, Any]) -> Figure:
     for index, (name, model) in enumerate(models.items()):
         if index == 0:
             profile.plot(model["taps"]["delay"], model["taps"]["measured_db"], color="0.6", linewidth=4)
-        profile.plot(model["taps"]["delay"], model["taps"]["generated_db"], **_style(index + 4))
+        profile.plot(model["taps"]["delay"], model["taps"]["generated_db"], **line_style(index + 4))
         response, rate = model["response"], model["sample_rate_hz"]
         frequencies = np.array(response["frequency"]) * (rate / 1e6 if rate else 1)
         for panel, unit, label in zip(axes, ("db", "deg"), ("Magnitude, dB", "Phase, degrees"), strict=True):
@@ -138,48 +114,24 @@ def _responses(models: dict[str, Any]) -> Figure:
                 frequencies,
                 np.array(response[f"generated_{unit}"]) + unwrapping,
                 label=name,
-                **_style(index + 4),
+                **line_style(index + 4),
             )
             panel.set(xlabel="Frequency from the centre, " + ("MHz" if rate else "cycles a sample"), ylabel=label)
     axes[0].legend()
     return figure
 
 
-def _nmse(run: dict[str, Any], methods: list[str]) -> Figure:
-    figure, axes = panels(2)
-    views = (("snr_db", "pilot_symbols", "SNR per user, dB"), ("pilot_symbols", "snr_db", "Pilot symbols"))
-    for panel, (swept, held, label) in zip(axes, views, strict=True):
-        for index, method in enumerate(methods):
-            points = [point for point in run["points"] if point["method"] == method and point[held] == run[held]]
-            x, y, low, high, near = np.array(
-                [[point[key] for key in (swept, "nmse_db", "low_db", "high_db", "near_reference")] for point in points],
-                float,
-            ).T
-            style = _style(index + 1)
-            panel.plot(x, y, label=method + (" (told the prior)" if method in run["told_the_prior"] else ""), **style)
-            panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-            panel.plot(x[near > 0], y[near > 0], "o", color="k", markersize=10, fillstyle="none", markeredgewidth=0.7)
-        if run["reference_error_db"] > panel.get_ylim()[0] - 8:
-            panel.axhline(run["reference_error_db"], label="the reference's own error", **_GUIDE)
-        panel.set(xlabel=label, ylabel="NMSE, dB")
-    axes[0].set_title(f"{run['pilot_symbols']} pilot symbols")
-    axes[1].set_title(f"{run['snr_db']:.1f} dB SNR")
-    axes[1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return figure
-
-
 def _link(plots: dict[str, Any]) -> Figure:
     figure, (spectrum, points) = panels(2)
     for key, label, colour in (
-        ("sending_db", "transmitter on", _COLOURS[1]),
-        ("idle_db", "transmitter off", _COLOURS[0]),
+        ("sending_db", "transmitter on", COLOURS[1]),
+        ("idle_db", "transmitter off", COLOURS[0]),
     ):
         spectrum.plot(np.array(plots["offset_hz"]) / 1e6, plots[key], label=label, color=colour, linewidth=1)
     spectrum.set(xlabel="Frequency from the centre, MHz", ylabel="Power density, dBFS over the band")
     spectrum.legend()
     symbols = np.reshape(plots.get("symbols", []), (-1, 2))
-    points.scatter(symbols[:, 0], symbols[:, 1], s=3, color=_COLOURS[1], alpha=0.5, linewidths=0)
+    points.scatter(symbols[:, 0], symbols[:, 1], s=3, color=COLOURS[1], alpha=0.5, linewidths=0)
     points.set(
         xlabel="I",
         ylabel="Q",
@@ -212,7 +164,4 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         caption = "Measured and generated, on held-out data. On a fading link, the mean response is mostly chance."
         yield "frequency_response", caption, _responses(models)
     if "onebit" in results:
-        caption = (
-            "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error."
-        )
-        yield "nmse", caption, _nmse(results["onebit"], list(results["nmse_db"]))
+        yield from onebit_figures(results["onebit"])

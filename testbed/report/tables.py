@@ -101,36 +101,65 @@ def _channel_models(results: Results) -> Table:
     )
 
 
+def _at_own_point(run: dict[str, Any]) -> list[dict[str, Any]]:
+    own = run["snr_db"], run["pilot_symbols"]
+    return [row for row in (*run["points"], *run.get("yardsticks", [])) if (row["snr_db"], row["pilot_symbols"]) == own]
+
+
 def _onebit(results: Results) -> Table:
     run, rows = results["onebit"], []
-    for point in run["points"]:
-        if (point["snr_db"], point["pilot_symbols"]) == (run["snr_db"], run["pilot_symbols"]):
-            method = point["method"]
-            interval = None if point["low_db"] is None else [point["low_db"], point["high_db"]]
-            remarks = {
-                "told the prior": method in run["told_the_prior"],
-                "limited by the reference": point["near_reference"],
-            }
-            remark = "; ".join(text for text, applies in remarks.items() if applies)
+    for point in _at_own_point(run):
+        method = point["method"]
+        remarks = {
+            "told the prior": method in (*run["told_the_prior"], "unquantised"),
+            "limited by the reference": point["near_reference"],
+            f"{point.get('lost_draws')} soundings not found": point.get("lost_draws"),
+        }
+        if method != "reference":
             rows.append(
                 [
                     method,
-                    _number(point["nmse_db"], 1, interval),
-                    _number(results["seconds"][method], 3),
-                    remark,
+                    _number(point["nmse_db"], 1, point["low_db"] and [point["low_db"], point["high_db"]]),
+                    _number(point.get("median_db"), 1),
+                    _number(point.get("unscaled_db"), 1),
+                    _number(results["seconds"].get(method), 3),
+                    "; ".join(text for text, applies in remarks.items() if applies),
                 ]
             )
+    antennas = f"{'a synthetic array of ' * run.get('synthetic_array', False)}{run['antennas']} antennas"
     return Table(
         "One-bit channel estimation",
-        ["Method", "NMSE, dB", "Seconds", "Remark"],
+        ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds", "Remark"],
         rows,
-        f"{run['users']} users, {run['antennas']} antennas, {run['subcarriers']} "
-        f"subcarriers, {run['pilot_symbols']} pilot "
-        f"symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over "
-        f"{run['draws']} soundings. The reference is a "
-        "full-resolution estimate from separate symbols, with its own error at "
-        f"{run['reference_error_db']:.1f} dB; an NMSE "
-        f"within 6 dB of that is limited by it. Synchronisation: {run['synchronisation']}.",
+        f"{run['users']} users{' in turn' * run.get('in_turn', False)}, {antennas}, {run['subcarriers']} subcarriers, "
+        f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over "
+        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols, with its own "
+        f"error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
+        f"Synchronisation: {run['synchronisation']}.",
+    )
+
+
+def _uplink(results: Results) -> Table:
+    def rate(point: dict[str, Any], key: str) -> str:
+        return f"{point[key]:.1e} ({point[f'{key}_low']:.1e} to {point[f'{key}_high']:.1e})"
+
+    run = results["onebit"]
+    return Table(
+        "One-bit uplink",
+        ["Estimate", "MRC EVM, dB", "MRC bit error rate", "ZF EVM, dB", "ZF bit error rate"],
+        [
+            [
+                point["method"],
+                _number(point["evm_mrc_db"], 1),
+                rate(point, "ber_mrc"),
+                _number(point["evm_zf_db"], 1),
+                rate(point, "ber_zf"),
+            ]
+            for point in _at_own_point(run)
+            if point["evm_zf_db"] is not None
+        ],
+        "Uncoded QPSK from all users at once, through the one-bit converters, with 95% intervals."
+        + " The users were recorded apart, and summed at full resolution with each recording's noise." * run["in_turn"],
     )
 
 
@@ -187,6 +216,7 @@ def summary_tables(results: Results) -> list[Table]:
         ("setups" in results, _setups),
         (bool(channel_models(results)), _channel_models),
         ("onebit" in results, _onebit),
+        ("yardsticks" in results.get("onebit", {}), _uplink),
         (bool(results["discarded_captures"]), _discarded),
     ]
     return [build(results) for present, build in sections if present]
@@ -220,5 +250,6 @@ def curves(results: Results) -> dict[str, list[dict[str, Any]]]:
             for values in zip(*model["taps"].values(), strict=True)
         ],
         "nmse": results.get("onebit", {}).get("points", []),
+        "nmse_yardsticks": results.get("onebit", {}).get("yardsticks", []),
     }
     return {name: rows for name, rows in files.items() if rows}

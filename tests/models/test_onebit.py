@@ -1,24 +1,18 @@
 import numpy as np
 import pytest
 from helpers import db, noise
+from scipy import special
+from sounding_model import epa_channel, orthogonal_pilots, signs_through
 
 import testbed
-from testbed.models.onebit.estimators import ESTIMATORS, nmse, run_estimator
+from testbed.models.onebit.estimators import ESTIMATORS, run_estimator
+from testbed.models.onebit.scoring import nmse, uplink
 from testbed.models.onebit.settings import Context, Prior
 
-DELAYS = np.array([0, 30, 70, 90, 110, 190, 410]) * 1e-9 * 20e6
-POWERS = 10 ** (np.array([0, -1, -2, -3, -8, -17.2, -20.8]) / 10)
-PATHS = np.exp(-2j * np.pi * np.outer(np.fft.fftfreq(64), DELAYS)) * np.sqrt(POWERS / POWERS.sum())
 
-
-def sounding(rng, snr_db, users=4, antennas=16, symbols=20):
-    """The paper's model, written out apart from the simulator."""
-    channel = noise(rng, users, antennas, 7) @ PATHS.T
-    pilots = np.fft.fft(np.eye(symbols))[:users, :, None] * np.exp(2j * np.pi * rng.random((symbols, 64)))
-    pilots = pilots * np.exp(2j * np.pi * rng.random((users, 1, 64)))
-    received = np.fft.ifft(np.einsum("kmn,ktn->mtn", channel, pilots), norm="ortho")
-    received += 10 ** (-snr_db / 20) * noise(rng, *received.shape)
-    return (np.sign(received.real) + 1j * np.sign(received.imag)) / np.sqrt(2), pilots, channel
+def sounding(rng, snr_db, users=4, antennas=16):
+    channel, pilots = epa_channel(rng, users, antennas)[0], orthogonal_pilots(rng, users)
+    return signs_through(rng, channel, pilots, snr_db), pilots, channel
 
 
 def test_least_squares_has_the_error_that_bussgang_predicts(rng):
@@ -35,7 +29,7 @@ def test_lmmse_meets_the_reference_figure_and_loses_little_untold(snr_db, refere
     signs, pilots, channel = sounding(rng, snr_db, antennas=64)
     told = db(
         nmse(
-            run_estimator("blmmse", signs, pilots, Context(Prior(PATHS @ PATHS.conj().T, 10 ** (-snr_db / 10)))),
+            run_estimator("blmmse", signs, pilots, Context(Prior(epa_channel(rng)[1], 10 ** (-snr_db / 10)))),
             channel,
         )
     )
@@ -58,10 +52,7 @@ def test_stage_one_nears_least_squares_and_stage_two_gains_4_db(rng):
 def test_every_method_handles_small_arrays_and_unused_subcarriers(method, users, antennas, rng):
     _, pilots, channel = sounding(rng, 0, users, antennas)
     pilots[..., 27:38] = channel[..., 27:38] = 0
-    received = np.fft.ifft(np.einsum("kmn,ktn->mtn", channel, pilots), norm="ortho") + 0.5 * noise(
-        rng, antennas, 20, 64
-    )
-    estimate = testbed.estimate_channel(np.sign(received.real) + 1j * np.sign(received.imag), pilots, method)
+    estimate = testbed.estimate_channel(signs_through(rng, channel, pilots, 6), pilots, method)
     assert estimate.shape == channel.shape
     assert db(nmse(estimate, channel)) < -8
 
@@ -73,9 +64,29 @@ def test_nmse_forgives_one_real_scale_and_nothing_else(rng):
     assert nmse(channel * [[1], [2]], channel) > 0.05
 
 
+@pytest.mark.parametrize("method", ["near-ml", "gamp"])
+def test_the_papers_rivals_gain_on_least_squares_and_find_the_scale(method, rng):
+    signs, pilots, channel = sounding(rng, 0)
+    estimate = run_estimator(method, signs, pilots, Context(Prior(epa_channel(rng)[1], 1.0)))
+    assert db(nmse(estimate, channel, scale=1)) < -12
+
+
+@pytest.mark.parametrize("combiner", ["mrc", "zf"])
+def test_one_users_uplink_has_the_error_rate_of_qpsk(combiner, rng):
+    sent = 1j ** rng.integers(0, 4, (1, 400, 64))
+    channel = np.full((1, 2, 64), 0.5**0.5) * [[1], [1j]]
+    evm, wrong = uplink(channel, channel[0, :, None] * sent + 0.5 * noise(rng, 2, 400, 64), sent, combiner)
+    assert evm == pytest.approx(1 / (1 + 4), rel=0.03)
+    assert wrong.mean() / 128 == pytest.approx(special.ndtr(-2), rel=0.1)
+
+
 def test_wrong_input_is_refused(rng):
     signs, pilots, _ = sounding(rng, 0, 1, 1)
     with pytest.raises(testbed.DataError, match="remove the prefix"):
         testbed.estimate_channel(np.tile(signs, 2), pilots)
     with pytest.raises(testbed.ConfigError, match="Did you mean 'blmmse'"):
         testbed.estimate_channel(signs, pilots, "blmse")
+    with pytest.raises(testbed.ConfigError, match="no variance"):
+        testbed.estimate_channel(signs, pilots, "gamp", return_variance=True)
+    with pytest.raises(testbed.DataError, match="modulus 1"):
+        testbed.estimate_channel(signs, pilots, carrier=2 * signs[0])

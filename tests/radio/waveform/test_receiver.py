@@ -6,7 +6,7 @@ import testbed
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import aligned_samples, receive
-from testbed.radio.waveform.sounding import receive_sounding, signs_of
+from testbed.radio.waveform.sounding import receive_sounding
 
 
 def receive_over(request, *arguments, **sim):
@@ -116,12 +116,3 @@ def test_a_soundings_reference_states_its_own_error(snr_db):
     truth *= np.vdot(truth, noisy.reference) / np.vdot(truth, truth)
     assert db(power(noisy.reference - truth) / power(truth)) == pytest.approx(db(noisy.reference_error), abs=0.7)
     assert db(noisy.reference_error) == pytest.approx(-snr_db - db(400), abs=1.2)
-
-
-def test_estimators_get_the_raw_samples_signs():
-    request = testbed.Sounding(all_subcarriers=True)
-    sounded = receive_sounding(measure(request, "epa", ARRAY).samples, request)
-    signs = sounded.one_bit_pilots(sounded.samples)
-    assert signs.shape == (8, 20, 64)
-    assert db(power(np.abs(signs) - 1)) < -30
-    assert np.array_equal(signs, sounded.one_bit_pilots(signs_of(sounded.samples)))
