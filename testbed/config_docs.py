@@ -10,7 +10,7 @@ import tomli_w
 from pydantic.fields import FieldInfo
 
 from testbed.config import Config
-from testbed.config_file import all_settings, flatten, load_config
+from testbed.config_file import SWEEP, all_settings, flatten, load_config
 
 _INTRODUCTION = """\
 # Settings for testbed. As it is, this file runs on the simulator.
@@ -23,7 +23,8 @@ def _toml(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_toml(item)}' for key, item in value.items())} }}"
+        pairs = [f"{_toml(key) if '.' in key else key} = {_toml(item)}" for key, item in value.items()]
+        return f"{{ {', '.join(pairs)} }}" if pairs else "{}"
     return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()
 
 
@@ -42,7 +43,7 @@ def _describe(field: FieldInfo) -> str:
 
 
 def _sections(config: Config) -> Iterator[tuple[str, list[tuple[str, FieldInfo, Any]]]]:
-    values = flatten(config.model_dump(mode="json", exclude_none=True))
+    values = flatten(config.model_dump(mode="json", exclude_none=True)) | {SWEEP: config.campaign.sweep}
     settings = list(all_settings())
     order = list(dict.fromkeys(key.rpartition(".")[0] for key, _ in settings))
     settings.sort(key=lambda setting: order.index(setting[0].rpartition(".")[0]))
@@ -56,7 +57,7 @@ def example_config(config: Config) -> str:
     for section, settings in _sections(config):
         lines += [f"\n[{section}]"] if section else []
         for key, field, value in settings:
-            active = key in config.given or key in _ALWAYS_SHOWN
+            active = key in config.given or key in _ALWAYS_SHOWN or (key == SWEEP and bool(value))
             lines += textwrap.wrap(_describe(field), 110, initial_indent="## ", subsequent_indent="## ")
             lines.append(
                 f"{'' if active else '# '}{key.rpartition('.')[2]} = {'' if value is None else _toml(value)}".rstrip()

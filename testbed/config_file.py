@@ -1,6 +1,7 @@
 """Reading settings from a file, a mapping and `key=value` overrides, and saying what is wrong with them."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from os import PathLike
@@ -19,6 +20,8 @@ MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
 # Settings that name a file, which a config file gives relative to itself.
 _PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file")
+# The one setting whose value is a table, and whose keys are other settings.
+SWEEP = "campaign.sweep"
 
 
 def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -26,12 +29,18 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
     if isinstance(source, Config) and not overrides:
         return source
     given = flatten(_given_by(source))
+    if SWEEP in (overrides or {}):
+        given = _without_section(given, SWEEP)
     for key, value in flatten(overrides or {}).items():
-        given = {old: kept for old, kept in given.items() if not old.startswith(f"{key}.")} | {key: value}
+        given = _without_section(given, key) | {key: value}
     try:
         return Config.model_validate(_nest(given)).remembering(given)
     except ValidationError as error:
         raise ConfigError(explain(error)) from None
+
+
+def _without_section(given: dict[str, Any], section: str) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if not key.startswith(f"{section}.")}
 
 
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
@@ -57,12 +66,15 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise ConfigError(f"--set needs key=value, such as sim.snr_db=10; got {text!r}.")
+    return re.sub(r"""["'\s]""", "", key), _parse_value(value.strip())
+
+
+def _parse_value(text: str) -> Any:
     try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        value = value.strip()
-        is_list = value.startswith("[") and value.endswith("]") and "[" not in value[1:]
-        return key.strip(), [item.strip() for item in value[1:-1].split(",")] if is_list else value
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        is_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
+        return [_parse_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
 
 
 def _given_by(source: ConfigSource) -> Mapping[str, Any]:
@@ -79,10 +91,16 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
         raise ConfigError(
             f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one."
         ) from None
-    for key in _PATH_KEYS:
-        if isinstance(given.get(key), str):
-            given[key] = str((path.parent / Path(given[key]).expanduser()).absolute())
-    return given
+    return with_absolute_paths(given, path.parent)
+
+
+def with_absolute_paths(given: dict[str, Any], start: Path) -> dict[str, Any]:
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(absolute, value))
+        return str((start / Path(value).expanduser()).absolute()) if isinstance(value, str) else value
+
+    return given | {key: absolute(given[key]) for key in given if key.removeprefix(f"{SWEEP}.") in _PATH_KEYS}
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -111,7 +129,7 @@ def _plain(value: Any, key: str) -> Any:
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
-        *sections, name = key.split(".")
+        *sections, name = key.split(".", 2 if key.startswith(f"{SWEEP}.") else -1)
         table = nested
         for section in sections:
             table = table.setdefault(section, {})

@@ -5,7 +5,7 @@ import platform
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from importlib.metadata import distributions
@@ -26,7 +26,8 @@ from testbed.progress import say
 
 FORMAT_VERSION = 1
 # A resumed run may sit on another machine.
-_FREE_TO_CHANGE = ("link.", "training.device", "output.checkpoint_s")
+_FREE_TO_CHANGE = ("link.", "training.device", "output.checkpoint_s", "monitor.")
+_FREE_IN_A_CAMPAIGN = ("campaign.scheduler", "campaign.notes", "campaign.patience_s")
 _PACKAGES = ("ota-testbed", "numpy", "scipy", "numba", "torch")
 
 
@@ -39,15 +40,39 @@ def _new_folder(experiment: str) -> Path:
 
 def _what_decides_the_result(description: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     decisive = flatten(settings | {key: description[key] for key in ("experiment", "inputs")})
-    return {key: value for key, value in decisive.items() if not key.startswith(_FREE_TO_CHANGE)}
+    free = _FREE_TO_CHANGE + (_FREE_IN_A_CAMPAIGN if description["experiment"] == "campaign" else ("campaign.",))
+    return {key: value for key, value in decisive.items() if not key.startswith(free)}
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} was {then.get(key)!r:.200}, and is now {now.get(key)!r:.200}"
+        for key in then | now
+        if then.get(key) != now.get(key)
+    ]
+
+
+def _without(settings: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    return {
+        name: _without(value, keys, f"{prefix}{name}.") if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if f"{prefix}{name}" not in keys
+    }
 
 
 class RunFolder:
     """Held by one process at a time. An unfinished run with the same settings goes on where it stopped."""
 
     def __init__(
-        self, experiment: str, config: Config, inputs: dict[str, str], out: Path | None, resources: ExitStack
+        self,
+        experiment: str,
+        config: Config,
+        inputs: dict[str, str],
+        out: Path | None,
+        resources: ExitStack,
+        plan: dict[str, Any] | None = None,
     ) -> None:
+        """Only a campaign has a `plan`. It may come back to its finished folder, to retry the points that failed."""
         self.path = out = out or _new_folder(experiment)
         self.progress = out / "progress"
         present = {entry.name for entry in out.glob("[!.]*")}
@@ -57,7 +82,7 @@ class RunFolder:
             resources.enter_context(FileLock(out / ".lock", timeout=0))
         except Timeout:
             raise ConfigError(f"Another process is running in {out}. Wait for it, or choose another --out.") from None
-        if (out / "results.json").exists():
+        if (out / "results.json").exists() and not (plan and "plan" in read_results(out)):
             raise ConfigError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
 
         versions = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
@@ -68,29 +93,28 @@ class RunFolder:
             "seed": config.seed,
             "inputs": inputs,
             "versions": {"python": platform.python_version()} | versions,
-        }
+        } | ({"plan": plan} if plan else {})
         settings = config.model_dump(mode="json", exclude_none=True)
         self._resumed = bool(present - {"config.toml", "run.json"})
         if self._resumed:
             self._description = self._require_same_run(settings)
             say(f"Resuming the run in {out}")
-        write_json(out / "run.json", self._description)
-        write_whole(out / "config.toml", tomli_w.dumps(settings))
+        if not (out / "results.json").exists():
+            write_json(out / "run.json", self._description)
+            # Written out, a default that follows a swept preset would stop following it when the file is used again.
+            write_whole(out / "config.toml", tomli_w.dumps(_without(settings, plan["implied"] if plan else ())))
         self._notes = self._recall("notes") or {"sources": [], "discarded_captures": {}}
 
     def _require_same_run(self, settings: dict[str, Any]) -> dict[str, Any]:
-        earlier: dict[str, Any] = json.loads((self.path / "run.json").read_bytes())
+        earlier = _read_description(self.path, "run.json", "Cannot resume the run in", "Choose another --out.")
         then = _what_decides_the_result(
             earlier, load_config(self.path / "config.toml").model_dump(mode="json", exclude_none=True)
         )
         now = _what_decides_the_result(self._description, settings)
-        if changes := [
-            f"{key} was {then.get(key)!r}, and is now {now.get(key)!r}"
-            for key in then | now
-            if then.get(key) != now.get(key)
-        ]:
+        plans = (flatten({"plan": each.get("plan", {})}) for each in (earlier, self._description))
+        if changes := _differences(then, now) or _differences(*plans):
             raise ConfigError(
-                f"{self.path} holds an unfinished run with other settings: "
+                f"{self.path} holds a run with other settings: "
                 f"{'; '.join(changes)}. Restore them, or choose another --out."
             )
         return earlier
@@ -129,21 +153,29 @@ class RunFolder:
     def weights(self, name: str) -> Path:
         return self.path / "weights" / f"{name}.safetensors"
 
+    def described(self, results: dict[str, Any]) -> dict[str, Any]:
+        return self._description | self._notes | results
+
     def finish(self, results: dict[str, Any]) -> dict[str, Any]:
         """The run counts as finished once this file exists."""
-        results = self._description | self._notes | results
+        results = self.described(results)
         write_json(self.path / "results.json", results)
         shutil.rmtree(self.progress, ignore_errors=True)
         return results
 
 
-def read_results(folder: Path) -> dict[str, Any]:
+def _read_description(folder: Path, name: str, failure: str, remedy: str) -> dict[str, Any]:
     try:
-        results: dict[str, Any] = json.loads((folder / "results.json").read_bytes())
-        if results["format_version"] > FORMAT_VERSION:
+        content: dict[str, Any] = json.loads((folder / name).read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
             raise ValueError("it comes from a newer release; upgrade ota-testbed")
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise DataError(
-            f"Cannot read a finished run in {folder}: {error}. Give a folder that holds results.json."
-        ) from error
-    return results
+    except (KeyError, TypeError) as error:
+        raise DataError(f"{failure} {folder}: its {name} has no format_version. {remedy}") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise DataError(f"{failure} {folder}: {error}. {remedy}") from error
+    return content
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    remedy = "Give a folder that holds results.json, as the testbed wrote it."
+    return _read_description(folder, "results.json", "Cannot read a finished run in", remedy)

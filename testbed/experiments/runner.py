@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.captures.errors import ConfigError
+from testbed.config import Config
 from testbed.config_file import ConfigSource, load_config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.link.keys import load_keys
@@ -37,25 +38,45 @@ def run(
     recording: OptionalPath = None,
 ) -> dict[str, Any]:
     """Do what the command of that name does. Returns the content of results.json, and its `folder`."""
-    accepted = look_up(EXPERIMENTS, experiment, "The experiment")
+    look_up(EXPERIMENTS | {"campaign": set()}, experiment, "The experiment")
     options = {"captures": captures, "weights": weights, "recording": recording}
     given = {name: Path(path) for name, path in options.items() if path is not None}
+    folder = None if out is None else Path(out)
+    if experiment == "campaign":
+        from testbed.campaign.running import run_campaign
+
+        return run_campaign(load_config(config), given, folder)
+    results = execute(experiment, prepare(experiment, load_config(config), given), given, folder)
+
+    from testbed.report.page import write_report
+
+    write_report(Path(results["folder"]), results)
+    return results
+
+
+def prepare(experiment: str, config: Config, given: dict[str, Path]) -> Config:
+    """The settings as the experiment will use them. Refuses what can be refused without a radio."""
+    accepted = EXPERIMENTS[experiment]
     if len(given) > 1 or not given.keys() <= accepted:
         raise ConfigError(
             f"{experiment} takes {' or '.join(sorted(accepted)) or 'no input'}, but got {' and '.join(given)}."
         )
-    module, inputs = import_module(f"testbed.experiments.{experiment}"), Inputs(**given)
-    prepared = module.prepare(load_config(config), inputs)
-    described = {name: str(path) for name, path in given.items()}
-    if prepared.link.address and not given.keys() & {"captures", "recording"}:
+    prepared: Config = import_module(f"testbed.experiments.{experiment}").prepare(config, Inputs(**given))
+    if prepared.link.address and not reads_files(given):
         load_keys(prepared.link)
+    return prepared
+
+
+def reads_files(given: dict[str, Path]) -> bool:
+    """Whether the inputs take the place of a radio."""
+    return bool(given.keys() & {"captures", "recording"})
+
+
+def execute(experiment: str, prepared: Config, given: dict[str, Path], out: Path | None) -> dict[str, Any]:
+    """Run or resume, as far as results.json. Draws no report."""
+    module = import_module(f"testbed.experiments.{experiment}")
     with ExitStack() as resources:
-        folder = RunFolder(experiment, prepared, described, None if out is None else Path(out), resources)
+        folder = RunFolder(experiment, prepared, {name: str(path) for name, path in given.items()}, out, resources)
         with ExitStack() as radios:
-            results = module.run(Bench(prepared, inputs, folder, radios))
-        results = folder.finish(results)
-
-    from testbed.report.page import write_report
-
-    write_report(folder.path, results)
-    return results | {"folder": str(folder.path)}
+            results = module.run(Bench(prepared, Inputs(**given), folder, radios))
+        return folder.finish(results) | {"folder": str(folder.path)}

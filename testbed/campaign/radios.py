@@ -1,0 +1,54 @@
+"""Asking the radios whether they are there and can take the settings, without transmitting."""
+
+import time
+from collections.abc import Iterable
+
+from testbed.campaign.plan import Point, blaming
+from testbed.captures.errors import RadioError
+from testbed.config import Config
+from testbed.experiments.runner import reads_files
+from testbed.progress import say
+from testbed.radio.frontend import require_within
+from testbed.radio.station import LocalStation
+from testbed.stations import open_station
+
+_LOOK_EVERY_S = 2.0
+
+
+def _try_settings(config: Config) -> None:
+    with open_station(config) as station:
+        # Opening checks the rate, the ports and the transmit gain. This tunes the receiver.
+        if isinstance(station, LocalStation) and not config.radio.is_simulated:
+            low, high = station.receiver.gain_range_db(config.radio.center_frequency_hz)
+            for side in config.radio.receivers:
+                for gain_db in [] if side.gain_db in (None, "auto") else side.starting_gains_db:
+                    require_within(gain_db, low, high, "radio.rx.gain_db", "the receiver")
+
+
+def check_stations(points: Iterable[Point]) -> None:
+    """Try each swept value of a station's settings once. This also silences a radio that a kill left on."""
+    tried: set[str] = set()
+    for point in points:
+        values = {""} | {repr(pair) for pair in point.settings.items() if pair[0].startswith(("radio", "sim", "link"))}
+        if not values <= tried and not reads_files(point.inputs):
+            with blaming(point.settings):
+                _try_settings(point.config())
+            tried |= values
+
+
+def wait_for_radios(config: Config, patience_s: float) -> None:
+    """Returns as soon as they open."""
+    deadline, has_said = time.monotonic() + patience_s, False
+    while True:
+        try:
+            with open_station(config):
+                return
+        except RadioError as error:
+            if time.monotonic() >= deadline:
+                raise RadioError(
+                    f"The radio has been gone for {patience_s:g} s (campaign.patience_s). {error}"
+                ) from None
+            if not has_said:
+                say(f"Waiting up to {patience_s:g} s for the radio. {error}")
+            has_said = True
+            time.sleep(min(_LOOK_EVERY_S, patience_s))

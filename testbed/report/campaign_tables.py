@@ -1,0 +1,141 @@
+"""A campaign's results as tidy rows, and as tables for the page and the terminal."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from testbed.report.tables import Results, Table
+
+Row = dict[str, Any]
+
+# What is shown and plotted of each experiment: columns of the tidy rows, with their labels.
+MAIN_COLUMNS = {
+    "check": {
+        "snr_db": "SNR, dB",
+        "evm_db": "EVM, dB",
+        "block_error_rate": "Block error rate",
+        "cfo_hz": "Carrier offset, Hz",
+    },
+    "capture": {"frames_found": "Frames found", "airtime_s": "Airtime, s"},
+    "train": {"bmi": "BMI, bits a symbol", "bmi_snr_db": "SNR of the BMI, dB"},
+    "compare": {"required_snr_db": "Required SNR, dB", "gain_db": "Gain over the baseline, dB"},
+    "onebit": {"nmse_db": "NMSE, dB", "seconds": "Seconds"},
+}
+# Experiments with several rows a point, and the column that tells them apart.
+SERIES = {"compare": "setup", "onebit": "method"}
+
+
+def is_campaign(results: Results) -> bool:
+    return bool(results["experiment"] == "campaign")
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe(settings: Row) -> str:
+    return ", ".join(f"{key} = {as_text(value)}" for key, value in settings.items())
+
+
+def _with_interval(name: str, value: float | None, interval: list[float] | None) -> Row:
+    low, high = interval or (None, None)
+    return {f"{name}_db": value, f"{name}_low_db": low, f"{name}_high_db": high}
+
+
+def _observations(experiment: str, figures: Results) -> Iterator[Row]:
+    if experiment == "compare":
+        baseline = "qam-csi" if "qam-csi" in figures["setups"] else next(iter(figures["setups"]))
+        for name, setup in figures["setups"].items():
+            gain = setup["gain_over"].get(baseline, {})
+            yield (
+                {"setup": name}
+                | _with_interval("required_snr", setup["required_snr_db"], setup["required_snr_interval_db"])
+                | {"baseline": baseline}
+                | _with_interval("gain", gain.get("db"), gain.get("interval_db"))
+                | {key: setup[key] for key in ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")}
+                | figures["compare"]
+            )
+    elif experiment == "onebit":
+        for name, nmse_db in figures["nmse_db"].items():
+            yield {"method": name, "nmse_db": nmse_db, "seconds": figures["seconds"][name]} | figures["onebit"]
+    elif experiment == "check":
+        # Coded frames use the first channel only.
+        first = {key: figures[key][0] for key in ("level_dbfs", "rx_gain_db")}
+        yield figures | first | {"problems": "; ".join(figures["problems"])}
+    else:
+        yield figures
+
+
+def _identity(point: Results) -> Row:
+    settings = {
+        key: as_text(each) if isinstance(each, list | dict) else each for key, each in point["settings"].items()
+    }
+    visit = {} if point["position"] is None else {"position": point["position"]}
+    return {"point": point["index"]} | visit | settings | {"repeat": point["repeat"], "run_seed": point["seed"]}
+
+
+def finished_rows(results: Results) -> list[Row]:
+    """One for each finished point, or for each of its setups or methods."""
+    return [
+        _identity(point) | {"status": "finished"} | observation | {key: point[key] for key in ("started_utc", "folder")}
+        for point in results["points"]
+        for observation in _observations(results["campaign"]["experiment"], point["results"])
+    ]
+
+
+def tidy_rows(results: Results) -> list[Row]:
+    failed = [_identity(point) | {"status": "failed", "error": point["error"]} for point in results["failed"]]
+    rows = finished_rows(results)
+    blank = dict.fromkeys([*(rows or failed)[0], "error"])
+    return [blank | row for row in sorted(rows + failed, key=lambda row: row["point"])]
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _points(results: Results, limit: int) -> Table:
+    campaign, rows, planned = results["campaign"], finished_rows(results), results["plan"]["points"]
+    experiment, finished, failed = campaign["experiment"], len(results["points"]), len(results["failed"])
+    keys = ["point", *["position"] * bool(campaign["positions"]), *results["plan"]["swept"]]
+    keys += ["repeat"] * (campaign["repeats"] > 1) + ([SERIES[experiment]] if experiment in SERIES else [])
+    figures, remarks = MAIN_COLUMNS[experiment], ["problems"] * any(row.get("problems") for row in rows)
+    cells = [
+        [*(as_text(row[key]) for key in keys), *(_figure(row[key]) for key in figures), *(row[key] for key in remarks)]
+        for row in rows[:limit]
+    ]
+    notes = {
+        f"{finished} of {planned} points are finished.": True,
+        f"{failed} failed.": failed,
+        f"{planned - finished - failed} have yet to run.": planned - finished - failed,
+        f"These are the first {limit} of {len(rows)} rows.": len(rows) > limit,
+        "points.csv has every row and more columns; `testbed report` on a point's folder draws its own report.": True,
+        f"The baseline is {rows and rows[0].get('baseline')}, or else a point's first setup.": experiment == "compare"
+        and rows,
+        "Where bmi_is_predicted is true there, the BMI comes from a channel model.": any(
+            row.get("bmi_is_predicted") for row in rows
+        ),
+    }
+    header = [*keys, *figures.values(), *remarks]
+    return Table(f"Points of {experiment}", header, cells, " ".join(text for text, applies in notes.items() if applies))
+
+
+def campaign_tables(results: Results, limit: int) -> list[Table]:
+    """At most `limit` rows each."""
+    notes = [[note["position"] or "all", str(note["text"])] for note in results["notes"]]
+    failed = [
+        [str(point["index"]), describe(point["settings"]), str(point["error"])] for point in results["failed"][:limit]
+    ]
+    discarded = [[cause, str(count)] for cause, count in results["discarded_captures"].items()]
+    retry = "The same command with the same --out tries them again."
+    tables = [
+        Table("Notes on the set-up", ["Position", "Note"], notes),
+        _points(results, limit),
+        Table("Failed points", ["Point", "Settings", "Cause"], failed, retry),
+        Table("Captures thrown away", ["Cause", "Count"], discarded),
+    ]
+    return [table for table in tables if table.rows or table is tables[1]]
