@@ -1,13 +1,12 @@
 """What the campaign keeps of each point. The points' own folders are the record, and this is rebuilt from them."""
 
 import json
-import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from testbed.campaign.plan import Point
-from testbed.campaign.point import folder_of
+from testbed.campaign.point import folder_of, tidy_up
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json
 from testbed.config import Config
@@ -66,8 +65,7 @@ class Outcomes:
                 f"{folder / 'results.json'} is damaged. Restore it, or remove {folder} to run that point again."
             ) from error
         self.finished[point.index] = entry
-        # A kill may have come between the results and the tidying up.
-        shutil.rmtree(folder / "progress", ignore_errors=True)
+        tidy_up(point, self._campaign)
 
     def _notes(self) -> list[Results]:
         try:

@@ -28,6 +28,12 @@ def folder_of(point: Point, campaign: Path) -> Path:
     return campaign / "points" / point.name
 
 
+def tidy_up(point: Point, campaign: Path) -> None:
+    """Remove a finished point's failed try, and the checkpoints that a kill just after its results leaves."""
+    for leftover in (campaign / "failed" / point.name, folder_of(point, campaign) / "progress"):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
 def is_finished(point: Point, campaign: Path) -> bool:
     return (folder_of(point, campaign) / "results.json").exists()
 

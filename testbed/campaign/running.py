@@ -29,7 +29,7 @@ _REPORT_EVERY_S = 300.0
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+    return f"{seconds:.2g} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
 def _free_bytes(folder: Path) -> int:
@@ -78,14 +78,14 @@ class _Campaign:
 
     def run(self) -> dict[str, Any]:
         outcomes, results_file = self._outcomes, self._path / "results.json"
-        for point in self._points:
-            if is_finished(point, self._path):
-                outcomes.add(point)
-        waiting = [point for point in self._points if point.index not in outcomes.finished]
-        if not waiting and results_file.exists():
+        if results_file.exists() and not (results := read_results(self._path)).get("failed"):
             say("All its points are finished.")
-            results = read_results(self._path)
+            shutil.rmtree(self._folder.progress, ignore_errors=True)
         else:
+            for point in self._points:
+                if is_finished(point, self._path):
+                    outcomes.add(point)
+            waiting = [point for point in self._points if point.index not in outcomes.finished]
             # Only now, with the folder's lock: opening a radio would silence another process's measurement.
             check_stations(point for point in waiting if point.needs_radio)
             if waiting and self._settings.scheduler:

@@ -91,7 +91,9 @@ def campaign_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         return
     keys = [*["position"] * bool(results["campaign"]["positions"]), *results["plan"]["swept"], "repeat"]
     varied = [key for key in keys if len(_distinct(rows, key)) > 1]
-    for key in varied:
+    # Passes with no interval between them show no drift.
+    shown = varied if results["campaign"]["interval_s"] else [key for key in varied if key != "repeat"] or varied
+    for key in shown:
         line_keys, pooled = [SERIES[experiment]] if experiment in SERIES else [], []
         for other in sorted(set(varied) - {key}, key=lambda other: (len(_distinct(rows, other)), other)):
             has_room = other not in _DRAWS and len(_distinct(rows, *line_keys, other)) <= _MAX_LINES
@@ -101,4 +103,6 @@ def campaign_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
             caption += f" Dots are single points, and a line is their mean over {' and '.join(pooled)}."
         if any(row[column] is None for row in rows for column in columns if column != "gain_db"):
             caption += " A line has a gap where a point has no value."
+        if results["failed"]:
+            caption += " Failed points are left out."
         yield f"sweep_{re.sub('[^a-z0-9_]', '_', key)}", caption, _against(key, rows, columns, line_keys)
