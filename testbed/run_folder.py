@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,12 @@ FORMAT_VERSION = 1
 _FREE_TO_CHANGE = ("link.", "training.device", "output.checkpoint_s", "monitor.")
 _FREE_IN_A_CAMPAIGN = ("campaign.scheduler", "campaign.notes", "campaign.patience_s")
 _PACKAGES = ("ota-testbed", "numpy", "scipy", "numba", "torch")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Looked up once: an upgrade during a campaign does not change what this process has loaded."""
+    return {name: found.version for name in _PACKAGES for found in distributions(name=name)}
 
 
 def _new_folder(experiment: str) -> Path:
@@ -85,14 +92,13 @@ class RunFolder:
         if (out / "results.json").exists() and not (plan and "plan" in read_results(out)):
             raise ConfigError(f"{out} holds a finished run, which is never overwritten. Choose another --out.")
 
-        versions = {name: found.version for name in _PACKAGES for found in distributions(name=name)}
         self._description = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
             "started_utc": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "seed": config.seed,
             "inputs": inputs,
-            "versions": {"python": platform.python_version()} | versions,
+            "versions": {"python": platform.python_version()} | _versions(),
         } | ({"plan": plan} if plan else {})
         settings = config.model_dump(mode="json", exclude_none=True)
         self._resumed = bool(present - {"config.toml", "run.json"})

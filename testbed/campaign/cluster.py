@@ -1,6 +1,7 @@
 """Points on a Dask cluster. Workers write into the campaign's folder, so only settings and messages travel."""
 
 import itertools
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -27,6 +28,11 @@ def _work(point: Point, campaign: Path, settings: CampaignSettings, release: str
     return run_point(point, campaign, settings)
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """Dask logs pages of them on losing its scheduler, for which the campaign has its own message."""
+    return not record.exc_info
+
+
 class Cluster:
     def __init__(self, settings: CampaignSettings, resources: ExitStack) -> None:
         try:
@@ -42,6 +48,9 @@ class Cluster:
                 f"Cannot reach a Dask scheduler at {settings.scheduler}: {error}. "
                 'Start `dask scheduler`, and give its address like "tcp://head-node:8786".'
             ) from None
+        log = logging.getLogger("distributed.client")
+        log.addFilter(_has_no_traceback)
+        resources.callback(log.removeFilter, _has_no_traceback)
         resources.callback(client.close)
         self._client = client
         if not client.nthreads():
@@ -58,21 +67,22 @@ class Cluster:
                 submitted[future := self._client.submit(_work, point, *arguments, pure=False)] = point
                 ended.add(future)
 
-        submit(_MAX_SUBMITTED)
-        for future in ended:
-            yield submitted.pop(future), self._outcome(future)
-            submit(1)
+        try:
+            submit(_MAX_SUBMITTED)
+            for future in ended:
+                yield submitted.pop(future), self._outcome(future)
+                submit(1)
+        except (TestbedError, OSError):
+            raise
+        except Exception as error:
+            raise TestbedError(
+                f"The cluster at {self._settings.scheduler} failed ({type(error).__name__}: {error}). "
+                "Check that the scheduler is running, and that the workers have this release of ota-testbed."
+            ) from error
 
     def _outcome(self, future: Any) -> str | None:
         try:
             failure: str | None = future.result()
         except self._dask.KilledWorker:
             return "Every worker that took this point died. Give the workers more memory or time."
-        except Exception as error:
-            if isinstance(error, TestbedError | OSError):
-                raise
-            raise TestbedError(
-                f"The cluster at {self._settings.scheduler} failed ({type(error).__name__}: {error}). "
-                "Check that the scheduler is running, and that the workers have this release of ota-testbed."
-            ) from error
         return failure

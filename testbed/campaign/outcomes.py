@@ -7,6 +7,7 @@ from typing import Any
 
 from testbed.campaign.plan import Point
 from testbed.campaign.point import folder_of, tidy_up
+from testbed.campaign.settings import Position
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json
 from testbed.config import Config
@@ -29,7 +30,7 @@ def _figures(experiment: str, results: Results) -> Results:
     if experiment == "capture":
         return _pick(results, "captures", "frames_sent", "frames_found", "airtime_s")
     if experiment == "onebit":
-        link = _pick(results["onebit"], "snr_db", "reference_error_db")
+        link = _pick(results["onebit"], "snr_db", "reference_error_db", "told_the_prior")
         return _pick(results, "nmse_db", "seconds") | {"onebit": link}
     if experiment == "train":
         (setup,) = results["setups"].values()
@@ -73,7 +74,7 @@ class Outcomes:
         except (TypeError, ValueError) as error:
             raise DataError(f"{self._notes_file} is damaged: {error}. Mend it or remove it.") from error
 
-    def note(self, text: str, position: str | None = None) -> None:
+    def note(self, text: str, position: Position | None = None) -> None:
         """Notes only ever add up, so a changed one does not replace what described the earlier points."""
         notes, note = self._notes(), {"position": position, "text": text}
         if text and note not in notes:

@@ -4,11 +4,12 @@ import os
 import sys
 import time
 
+from testbed.campaign.settings import Position
 from testbed.captures.errors import TestbedError
 from testbed.progress import say
 
 
-def ask_for_position(position: str) -> str:
+def ask_for_position(position: Position) -> str:
     """Returns what the user typed before Enter."""
     if sys.stdin and sys.stdin.isatty() and os.name == "posix":
         import termios

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.campaign.cost import Cost, estimate
-from testbed.campaign.settings import MAX_POINTS
+from testbed.campaign.settings import MAX_POINTS, Position
 from testbed.captures.errors import ConfigError, TestbedError
 from testbed.config import Config
 from testbed.config_file import flatten, load_config, with_absolute_paths
@@ -35,7 +35,7 @@ class Point:
     inputs: dict[str, Path]
     seed: int
     repeat: int
-    position: str | None
+    position: Position | None
     needs_radio: bool
     cost: Cost
 
@@ -98,11 +98,12 @@ def make_plan(config: Config, inputs: dict[str, Path]) -> Plan:
     shared = {key: value for key, value in given.items() if not key.startswith("campaign.")}
     sweep = load_config(given).campaign.sweep
 
+    for key in sweep:
+        _require_effect(key, config, inputs)
+
     cases, seen = [], _Resolved()
     for values in itertools.product(*sweep.values()):
         settings = dict(zip(sweep, values, strict=True))
-        for key in sweep:
-            _require_effect(key, config, inputs)
         with blaming(settings):
             own = _prepared(campaign.experiment, shared, settings, inputs)
             cost = estimate(campaign.experiment, own, inputs)
@@ -117,7 +118,8 @@ def make_plan(config: Config, inputs: dict[str, Path]) -> Plan:
     if "radio.tx.gain_db" in sweep and config.radio.is_simulated:
         say("On the simulator, radio.tx.gain_db changes nothing: sim.snr_db holds at any configured gain.")
 
-    order = itertools.product(campaign.positions or [None], range(campaign.repeats), cases)
+    positions: list[Position | None] = [*campaign.positions] or [None]
+    order = itertools.product(positions, range(campaign.repeats), cases)
     points = [
         Point(index, campaign.experiment, shared, settings, inputs, _seed(seed, repeat), repeat, position, radio, cost)
         for index, (position, repeat, (settings, seed, radio, cost)) in enumerate(order)
@@ -136,10 +138,14 @@ class _Resolved:
 
     def __init__(self) -> None:
         self._values: dict[str, dict[str, Any]] = {}
+        self._previous: dict[str, Any] = {}
 
     def add(self, config: Config) -> None:
-        for key, value in flatten(config.model_dump(mode="json")).items():
+        sections = config.model_dump(mode="json")
+        changed = {name: section for name, section in sections.items() if section != self._previous.get(name)}
+        for key, value in flatten(changed).items():
             self._values.setdefault(key, {})[repr(value)] = value
+        self._previous = sections
 
     def varying(self) -> dict[str, list[Any]]:
         return {key: list(values.values()) for key, values in self._values.items() if len(values) > 1}

@@ -20,6 +20,7 @@ from testbed.captures.errors import RadioError, TestbedError
 from testbed.experiments.runner import execute
 from testbed.progress import say
 
+_MAX_TRIES = 10
 # torch's random state and the thread limits belong to the whole process, and a worker may have several threads.
 _one_at_a_time = threading.Lock()
 
@@ -77,11 +78,14 @@ def run_point(point: Point, campaign: Path, settings: CampaignSettings) -> str |
         if is_finished(point, campaign):
             return None
         error = _attempt(point, folder)
-        if point.needs_radio and isinstance(error, RadioError):
-            say(f"Point {point.index} gets a second try. {error}")
-            wait_for_radios(point.config(), settings.patience_s)
-            if isinstance(error := _attempt(point, folder), RadioError):
-                wait_for_radios(point.config(), settings.patience_s)
+        for tries in range(1, _MAX_TRIES):
+            if not (point.needs_radio and isinstance(error, RadioError)):
+                break
+            # A dropout may be over by now, so even a radio that answers at once earns one more try.
+            if not wait_for_radios(point.config(), settings.patience_s) and tries > 1:
+                break
+            say(f"Point {point.index} gets another try. {error}")
+            error = _attempt(point, folder)
         if error is None:
             return None
         _set_aside(folder, campaign / "failed" / point.name)

@@ -36,19 +36,19 @@ def check_stations(points: Iterable[Point]) -> None:
             tried |= values
 
 
-def wait_for_radios(config: Config, patience_s: float) -> None:
-    """Returns as soon as they open."""
-    deadline, has_said = time.monotonic() + patience_s, False
+def wait_for_radios(config: Config, patience_s: float) -> bool:
+    """Returns as soon as they open, with whether they were gone at first."""
+    deadline, was_gone = time.monotonic() + patience_s, False
     while True:
         try:
             with open_station(config):
-                return
+                return was_gone
         except RadioError as error:
             if time.monotonic() >= deadline:
                 raise RadioError(
                     f"The radio has been gone for {patience_s:g} s (campaign.patience_s). {error}"
                 ) from None
-            if not has_said:
+            if not was_gone:
                 say(f"Waiting up to {patience_s:g} s for the radio. {error}")
-            has_said = True
+            was_gone = True
             time.sleep(min(_LOOK_EVERY_S, patience_s))

@@ -20,7 +20,7 @@ from testbed.campaign.radios import check_stations
 from testbed.captures.errors import TestbedError
 from testbed.config import Config
 from testbed.progress import say
-from testbed.report.campaign_tables import describe
+from testbed.report.campaign_tables import describe_point
 from testbed.report.page import write_report
 from testbed.run_folder import RunFolder, read_results
 
@@ -29,7 +29,7 @@ _REPORT_EVERY_S = 300.0
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:.2g} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+    return f"{seconds:.3g} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
 def _free_bytes(folder: Path) -> int:
@@ -43,16 +43,11 @@ def _costs(points: list[Point], folder: Path) -> str:
     return f"Airtime: about {airtime}. Disk space: about {decimal(needed)}, with {decimal(free)} free.{warning}"
 
 
-def _label(point: Point, repeats: int) -> str:
-    visit = {"position": point.position} if point.position is not None else {}
-    return describe(visit | point.settings | ({"repeat": point.repeat} if repeats > 1 else {})) or "the settings"
-
-
 def dry_run(config: Config, inputs: dict[str, Path], out: Path | None) -> list[str]:
     """Lines that list the points and their cost. Opens no radio and writes nothing."""
     campaign, points = config.campaign, make_plan(config, inputs).points
     check_stations(point for point in points if not point.needs_radio)
-    lines = [f"{point.index}: {_label(point, campaign.repeats)}" for point in points]
+    lines = [f"{point.index}: {describe_point(vars(point), campaign.repeats)}" for point in points]
     lines += [f"{len(points)} points of {campaign.experiment}, all valid.", _costs(points, out or Path("runs"))]
     if rests := (campaign.repeats - 1) * (len(campaign.positions) or 1) * campaign.interval_s:
         lines.append(f"Silence between the passes: {_duration(rests)}.")
@@ -137,9 +132,10 @@ class _Campaign:
                     self._busy_s + time.monotonic() - since,
                     time.monotonic(),
                 )
-                left = _duration(self._busy_s / self._ended * (total - self._ended))
-                verdict = f"is done; about {left} of work is left" if failure is None else f"failed: {failure}"
-                say(f"[{self._ended}/{total}] Point {point.index} ({_label(point, settings.repeats)}) {verdict}")
+                left = timedelta(seconds=round(self._busy_s / self._ended * (total - self._ended)))
+                verdict = f"is done; work left: {left}" if failure is None else f"failed: {failure}"
+                label = describe_point(vars(point), settings.repeats)
+                say(f"[{self._ended}/{total}] Point {point.index} ({label}) {verdict}")
                 if time.monotonic() > self._reported_at + _REPORT_EVERY_S:
                     self._report_so_far()
 

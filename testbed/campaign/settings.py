@@ -9,6 +9,8 @@ from testbed.captures.schema import AnyCase, Schema
 
 MAX_POINTS = 100_000
 
+Position = str | int | float
+
 
 class CampaignSettings(Schema):
     experiment: Annotated[Literal["capture", "check", "train", "compare", "onebit"], AnyCase] = "check"
@@ -20,9 +22,9 @@ class CampaignSettings(Schema):
     """Passes through the sweep. Each draws new seeds."""
     interval_s: float = Field(0.0, ge=0, le=1e7)
     """Silence between the end of one pass and the start of the next."""
-    positions: list[str] = Field([], max_length=MAX_POINTS)
-    """Set-ups that are made by hand, such as ["1 m", "behind the door"]. The campaign waits for Enter before each,
-    then makes all its passes there."""
+    positions: list[Position] = Field([], max_length=MAX_POINTS)
+    """Set-ups that are made by hand, such as ["1 m", "behind the door"] or [0, 45, 90]. The campaign waits for Enter
+    before each, then makes all its passes there."""
     notes: str = ""
     """Your description of the set-up, for the report."""
     patience_s: float = Field(600.0, ge=0)
@@ -48,7 +50,7 @@ class CampaignSettings(Schema):
 
     @field_validator("positions")
     @classmethod
-    def _names_each_once(cls, positions: list[str]) -> list[str]:
+    def _names_each_once(cls, positions: list[Position]) -> list[Position]:
         if len(set(positions)) < len(positions):
             raise ValueError("lists a position twice; give the second visit a name of its own")
         return positions

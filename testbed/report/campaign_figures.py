@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from testbed.report.campaign_tables import MAIN_COLUMNS, SERIES, Row, as_text, describe, finished_rows
+from testbed.report.campaign_tables import MAIN_COLUMNS, SERIES, Row, as_text, describe, labelled_rows
 from testbed.report.figures import _style, panels
 from testbed.report.tables import Results
 
@@ -39,7 +39,7 @@ def _places(panel: Axes, key: str, values: list[Any]) -> dict[Any, float]:
             panel.set_xscale("log")
         elif key.endswith("_hz"):
             panel.xaxis.set_major_locator(MaxNLocator(5))
-            panel.xaxis.set_major_formatter(EngFormatter())
+            panel.xaxis.set_major_formatter(EngFormatter("Hz"))
         elif all(type(value) is int for value in values):
             panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         return {value: float(value) for value in values}
@@ -55,7 +55,7 @@ def _draw_line(panel: Axes, pairs: list[tuple[float, float | None]], index: int,
     """A missing value leaves a gap: the mean of only the draws that crossed or locked would flatter."""
     x, y = np.array(pairs, float).T
     places, groups, counts = np.unique(x, return_inverse=True, return_counts=True)
-    style = _style(index + 1) | ({"marker": None} if places.size > _MAX_MARKED else {})
+    style: dict[str, Any] = _style(index + 1) | ({"marker": None} if places.size > _MAX_MARKED else {})
     if counts.max() > 1:
         dots: dict[str, Any] = {"color": style["color"], "alpha": 0.35, "rasterized": x.size > _MAX_VECTOR_DOTS}
         panel.plot(x, y, ".", markersize=4, **dots)
@@ -85,7 +85,7 @@ def _against(key: str, rows: list[Row], columns: dict[str, str], line_keys: list
 
 def campaign_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     """Each figure's file name, caption and drawing."""
-    rows, experiment = finished_rows(results), results["campaign"]["experiment"]
+    rows, experiment = labelled_rows(results), results["campaign"]["experiment"]
     columns = {key: label for key, label in MAIN_COLUMNS[experiment].items() if any(r[key] is not None for r in rows)}
     if not columns:
         return
@@ -94,7 +94,7 @@ def campaign_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     # Passes with no interval between them show no drift.
     shown = varied if results["campaign"]["interval_s"] else [key for key in varied if key != "repeat"] or varied
     for key in shown:
-        line_keys, pooled = [SERIES[experiment]] if experiment in SERIES else [], []
+        line_keys, pooled = [SERIES[experiment]] if experiment in SERIES else [], list[str]()
         for other in sorted(set(varied) - {key}, key=lambda other: (len(_distinct(rows, other)), other)):
             has_room = other not in _DRAWS and len(_distinct(rows, *line_keys, other)) <= _MAX_LINES
             (line_keys if has_room else pooled).append(other)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from testbed.experiments.onebit import REFERENCE_MARGIN_DB
 from testbed.report.tables import Results, Table
 
 Row = dict[str, Any]
@@ -39,6 +40,11 @@ def describe(settings: Row) -> str:
     return ", ".join(f"{key} = {as_text(value)}" for key, value in settings.items())
 
 
+def describe_point(point: Row, repeats: int) -> str:
+    visit = {} if point["position"] is None else {"position": point["position"]}
+    return describe(visit | point["settings"] | ({"repeat": point["repeat"]} if repeats > 1 else {})) or "no sweep"
+
+
 def _with_interval(name: str, value: float | None, interval: list[float] | None) -> Row:
     low, high = interval or (None, None)
     return {f"{name}_db": value, f"{name}_low_db": low, f"{name}_high_db": high}
@@ -58,8 +64,13 @@ def _observations(experiment: str, figures: Results) -> Iterator[Row]:
                 | figures["compare"]
             )
     elif experiment == "onebit":
+        link = figures["onebit"]
         for name, nmse_db in figures["nmse_db"].items():
-            yield {"method": name, "nmse_db": nmse_db, "seconds": figures["seconds"][name]} | figures["onebit"]
+            row = {"method": name, "nmse_db": nmse_db, "seconds": figures["seconds"][name]} | link
+            yield row | {
+                "told_the_prior": name in link["told_the_prior"],
+                "near_reference": nmse_db < link["reference_error_db"] + REFERENCE_MARGIN_DB,
+            }
     elif experiment == "check":
         # Coded frames use the first channel only.
         first = {key: figures[key][0] for key in ("level_dbfs", "rx_gain_db")}
@@ -85,6 +96,14 @@ def finished_rows(results: Results) -> list[Row]:
     ]
 
 
+def labelled_rows(results: Results) -> list[Row]:
+    """For the eye, where a method that was helped must say so in its name."""
+    return [
+        row | {"method": f"{row['method']} (told the prior)"} if row.get("told_the_prior") else row
+        for row in finished_rows(results)
+    ]
+
+
 def tidy_rows(results: Results) -> list[Row]:
     failed = [_identity(point) | {"status": "failed", "error": point["error"]} for point in results["failed"]]
     rows = finished_rows(results)
@@ -98,9 +117,26 @@ def _figure(value: float | None) -> str:
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def _progress_note(results: Results, rows: list[Row], limit: int) -> str:
+    planned, finished, failed = results["plan"]["points"], len(results["points"]), len(results["failed"])
+    baselines = " or ".join(dict.fromkeys(row["baseline"] for row in rows if "baseline" in row))
+    limited, predicted = (sum(bool(row.get(key)) for row in rows) for key in ("near_reference", "bmi_is_predicted"))
+    notes = {
+        f"{finished} of {planned} points are finished.": True,
+        f"{failed} failed.": failed,
+        f"{planned - finished - failed} have yet to run.": planned - finished - failed,
+        f"The baseline is {baselines}.": baselines,
+        f"In {limited} rows, the reference's own error limits the NMSE (near_reference).": limited,
+        f"In {predicted} rows, the BMI is predicted through a channel model (bmi_is_predicted).": predicted,
+        f"These are the first {limit} of {len(rows)} rows.": len(rows) > limit,
+        "points.csv has every row and more columns; `testbed report` on a point's folder draws its own report.": True,
+    }
+    return " ".join(text for text, applies in notes.items() if applies)
+
+
 def _points(results: Results, limit: int) -> Table:
-    campaign, rows, planned = results["campaign"], finished_rows(results), results["plan"]["points"]
-    experiment, finished, failed = campaign["experiment"], len(results["points"]), len(results["failed"])
+    campaign, rows = results["campaign"], labelled_rows(results)
+    experiment = campaign["experiment"]
     keys = ["point", *["position"] * bool(campaign["positions"]), *results["plan"]["swept"]]
     keys += ["repeat"] * (campaign["repeats"] > 1) + ([SERIES[experiment]] if experiment in SERIES else [])
     figures, remarks = MAIN_COLUMNS[experiment], ["problems"] * any(row.get("problems") for row in rows)
@@ -108,27 +144,19 @@ def _points(results: Results, limit: int) -> Table:
         [*(as_text(row[key]) for key in keys), *(_figure(row[key]) for key in figures), *(row[key] for key in remarks)]
         for row in rows[:limit]
     ]
-    notes = {
-        f"{finished} of {planned} points are finished.": True,
-        f"{failed} failed.": failed,
-        f"{planned - finished - failed} have yet to run.": planned - finished - failed,
-        f"These are the first {limit} of {len(rows)} rows.": len(rows) > limit,
-        "points.csv has every row and more columns; `testbed report` on a point's folder draws its own report.": True,
-        f"The baseline is {rows and rows[0].get('baseline')}, or else a point's first setup.": experiment == "compare"
-        and rows,
-        "Where bmi_is_predicted is true there, the BMI comes from a channel model.": any(
-            row.get("bmi_is_predicted") for row in rows
-        ),
-    }
     header = [*keys, *figures.values(), *remarks]
-    return Table(f"Points of {experiment}", header, cells, " ".join(text for text, applies in notes.items() if applies))
+    return Table(f"Points of {experiment}", header, cells, _progress_note(results, rows, limit))
 
 
 def campaign_tables(results: Results, limit: int) -> list[Table]:
     """At most `limit` rows each."""
-    notes = [[note["position"] or "all", str(note["text"])] for note in results["notes"]]
+    notes = [
+        ["all" if note["position"] is None else as_text(note["position"]), str(note["text"])]
+        for note in results["notes"]
+    ]
     failed = [
-        [str(point["index"]), describe(point["settings"]), str(point["error"])] for point in results["failed"][:limit]
+        [str(point["index"]), describe_point(point, results["campaign"]["repeats"]), str(point["error"])]
+        for point in results["failed"][:limit]
     ]
     discarded = [[cause, str(count)] for cause, count in results["discarded_captures"].items()]
     retry = "The same command with the same --out tries them again."

@@ -92,6 +92,14 @@ def test_a_radio_that_comes_back_costs_no_point(plutos, world, monkeypatch):
     assert (len(results["points"]), results["failed"]) == (3, [])
 
 
+def test_a_point_that_fails_on_a_radio_that_answers_is_tried_twice_and_the_rest_go_on(plutos, capsys):
+    settings = plutos[2] | cheap({"radio.rx.gain_db": [70, 30]}) | {"radio.retries": 0}
+    results = testbed.run("campaign", settings, out="run")
+    assert [point["index"] for point in results["points"]] == [1]
+    assert "clipping" in results["failed"][0]["error"]
+    assert capsys.readouterr().err.count("another try") == 1
+
+
 def test_a_campaign_on_a_radio_host_equals_a_local_one():
     address, settings = free_address(), cheap({"autoencoder.bits_per_symbol": [2, 4]})
     host = Process("host", ["serve"], link_settings("host", ["lab"], listen=address) | {"radio.retune": False})

@@ -186,9 +186,11 @@ def test_an_enter_from_before_the_pause_does_not_end_it():
 def test_points_can_take_stored_captures():
     testbed.run("capture", {"capture.kind": "sounding", "capture.count": 1}, out="stored")
     settings = cheap({"onebit.pilot_symbols": [4, 20]}, experiment="onebit")
-    settings |= {"onebit.methods": ["bussgang-ls"], "onebit.snr_db": [], "onebit.pilot_counts": []}
+    settings |= {"onebit.methods": ["bussgang-ls", "blmmse"], "onebit.snr_db": [], "onebit.pilot_counts": []}
     few, many = testbed.run("campaign", settings, captures="stored", out="run")["points"]
     assert many["results"]["nmse_db"]["bussgang-ls"] < few["results"]["nmse_db"]["bussgang-ls"] - 1
     assert not list(Path("run").rglob("*.sigmf-data"))
+    assert [row["told_the_prior"] for row in rows()] == ["False", "True"] * 2
+    assert "blmmse (told the prior)" in Path("run/report.html").read_text()
     with pytest.raises(testbed.ConfigError, match="capture takes no input"):
         testbed.run("campaign", cheap({}), captures="stored")
