@@ -118,26 +118,29 @@ class _Campaign:
         for repeat, batch in itertools.groupby(points, lambda point: point.repeat if settings.interval_s else 0):
             batch_points = list(batch)
             if repeat:
+                if settings.interval_s >= _REPORT_EVERY_S:
+                    self._report_so_far()
                 pauses.rest(settings.interval_s, self._end_of_pass_before(batch_points[0]))
             ends = (
                 self._cluster.run(batch_points, self._path)
                 if self._cluster
                 else ((point, run_point(point, self._path, settings)) for point in batch_points)
             )
+            self._record(ends, total)
+
+    def _record(self, ends: Iterable[tuple[Point, str | None]], total: int) -> None:
+        since = time.monotonic()
+        for point, failure in ends:
+            self._outcomes.add(point, failure)
+            self._ended += 1
+            self._busy_s += time.monotonic() - since
             since = time.monotonic()
-            for point, failure in ends:
-                self._outcomes.add(point, failure)
-                self._ended, self._busy_s, since = (
-                    self._ended + 1,
-                    self._busy_s + time.monotonic() - since,
-                    time.monotonic(),
-                )
-                left = timedelta(seconds=round(self._busy_s / self._ended * (total - self._ended)))
-                verdict = f"is done; work left: {left}" if failure is None else f"failed: {failure}"
-                label = describe_point(vars(point), settings.repeats)
-                say(f"[{self._ended}/{total}] Point {point.index} ({label}) {verdict}")
-                if time.monotonic() > self._reported_at + _REPORT_EVERY_S:
-                    self._report_so_far()
+            left = timedelta(seconds=round(self._busy_s / self._ended * (total - self._ended)))
+            verdict = f"is done; work left: {left}" if failure is None else f"failed: {failure}"
+            label = describe_point(vars(point), self._settings.repeats)
+            say(f"[{self._ended}/{total}] Point {point.index} ({label}) {verdict}")
+            if since > self._reported_at + _REPORT_EVERY_S:
+                self._report_so_far()
 
     def _end_of_pass_before(self, point: Point) -> float:
         size = len(self._points) // (self._settings.repeats * (len(self._settings.positions) or 1))

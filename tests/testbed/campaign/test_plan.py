@@ -117,7 +117,7 @@ def test_every_point_of_the_examples_is_valid(path):
     [
         ("capture", {"capture.count": 3}),
         ("check", {"radio.rx.channels": [0, 1]}),
-        ("train", {"training.setup": "twin"}),
+        ("train", {"training.setup": "wgan"}),
         ("compare", {"compare.setups": ["qam", "qam-csi", "rl"], "compare.snr_db": [6.0, 12.0]}),
         ("onebit", {"onebit.methods": ["bussgang-ls"]}),
     ],
