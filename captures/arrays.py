@@ -1,4 +1,4 @@
-"""Named arrays from .npz and .mat files. Nothing is ever unpickled."""
+"""Named arrays from .npy, .npz and .mat files. Nothing is ever unpickled."""
 
 from os import PathLike
 from pathlib import Path
@@ -6,15 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.contents import blaming
+from testbed.captures.recordings.matlab import read_mat
+from testbed.captures.recordings.numbers import Numbers
+from testbed.captures.recordings.numpy_files import read_npy, read_npz
 from testbed.captures.schema import Array
+
+ARRAY_FILES = {".mat": read_mat, ".npy": read_npy, ".npz": read_npz}
+MAX_LOADED_VALUES = 2**28
+
+_RATE_NAMES = ("sample_rate_hz", "sample_rate", "samplerate", "samp_rate", "fs")
+# The names of separate I and Q, as arrays or as columns.
+PART_NAMES = (("i", "q"), ("re", "im"), ("real", "imag"), ("real", "imaginary"), ("inphase", "quadrature"))
 
 
 class NamedArrays:
-    """The numeric arrays of one file, by name in any letter case."""
+    """The numeric arrays of one file, by name in any letter case. Large ones stay on disk until required."""
 
-    def __init__(self, path: Path, arrays: dict[str, Array]) -> None:
-        self.path = path
-        self.arrays = {name: array for name, array in arrays.items() if array.dtype.kind in "iufc"}
+    def __init__(self, path: Path, arrays: dict[str, Numbers]) -> None:
+        self.path, self.arrays = path, arrays
 
     def _matches(self, name: str) -> list[str]:
         return [name] if name in self.arrays else [key for key in self.arrays if key.lower() == name.lower()]
@@ -22,33 +32,43 @@ class NamedArrays:
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
 
-    def require(self, name: str) -> Array:
+    def listing(self) -> str:
+        return ", ".join(f"{name} {list(each.shape)}" for name, each in list(self.arrays.items())[:20]) or "none"
+
+    def stored(self, name: str) -> Numbers:
         if len(matches := self._matches(name)) != 1:
-            raise DataError(
-                f"{self.path} needs one numeric array `{name}`. It holds: {', '.join(self.arrays) or 'none'}."
-            )
-        array = self.arrays[matches[0]]
+            raise DataError(f"{self.path} needs one numeric array `{name}`. It holds: {self.listing()}.")
+        return self.arrays[matches[0]]
+
+    def require(self, name: str) -> Array:
+        if (numbers := self.stored(name)).real.size > MAX_LOADED_VALUES:
+            raise DataError(f"`{name}` in {self.path} has over {MAX_LOADED_VALUES} values. Save a part of it.")
+        array = numbers.load()
         if not np.isfinite(array).all():
             raise DataError(f"`{name}` in {self.path} holds NaN or infinity. Remove or repair those values.")
         return array
 
+    def principal(self, usual_names: tuple[str, ...]) -> tuple[str, Numbers] | None:
+        """The array that the file is about, if that is clear. It may be stored as I and Q apart."""
+        usual = [name for name in usual_names if name in self]
+        lists = {name: each for name, each in self.arrays.items() if each.real.size > 1}
+        pairs = [(real, imag) for real, imag in PART_NAMES if real in self and imag in self]
+        if not usual and len(pairs) == 1:
+            real, imag = map(self.stored, pairs[0])
+            if (real.shape, real.kind) == (imag.shape, imag.kind) and real.imag is imag.imag is None:
+                return " and ".join(pairs[0]), Numbers(real.real, imag.real, real.kind)
+        names = usual or [name for name, each in lists.items() if each.imag is not None] or list(lists or self.arrays)
+        return (names[0], self.stored(names[0])) if len(names) == 1 else None
+
+    def positive_number(self, *names: str) -> float | None:
+        values = [self.stored(name).real for name in names if name in self]
+        return next((float(each.item()) for each in values if each.size == 1 and 0 < each.item() < np.inf), None)
+
     def sample_rate_hz(self) -> float | None:
-        rate = self.arrays.get("sample_rate_hz", np.empty(0)).ravel()
-        return float(rate[0].real) if rate.size == 1 and 0 < rate[0].real < np.inf else None
+        return self.positive_number(*_RATE_NAMES)
 
 
 def read_arrays(path: str | PathLike[str]) -> NamedArrays:
     path = Path(path)
-    try:
-        if path.suffix.lower() == ".mat":
-            from scipy.io import loadmat
-
-            content = loadmat(path, squeeze_me=True, appendmat=False)
-            return NamedArrays(path, {name: np.asarray(value) for name, value in content.items()})
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return NamedArrays(path, {name: np.asarray(archive[name]) for name in archive})
-    # SciPy's MATLAB reader reports damage with many exception types, some of them private.
-    except Exception as error:
-        raise DataError(
-            f"Cannot read {path}: {error}. It must be an .npz file of plain arrays, or a .mat file up to version 7."
-        ) from error
+    with blaming(path, "It must be a whole .npy, .npz or .mat file of plain arrays."):
+        return NamedArrays(path, ARRAY_FILES.get(path.suffix.lower(), read_npz)(path))

@@ -1,0 +1,162 @@
+"""Tables of numbers in text files, as programs, spreadsheets and people write them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from testbed.captures.arrays import PART_NAMES
+from testbed.captures.errors import DataError
+from testbed.captures.schema import Array
+
+TEXT_FILES = (".csv", ".tsv", ".txt")
+MAX_TEXT_BYTES = 2**29
+_MAX_TITLE_LINES = 1000
+_MAX_LINE = 2**24
+_BLANK = " \t\n,;|\"\x1a"
+_COMMENTS = ("#", "%", "//")
+_COMPLEX_NAMES = {"iq", "samples", "signal", "value", "values", "point", "points", "constellation", "data", "x", "y"}
+# The "i" that MATLAB writes and the spaces that people type, inside a complex number.
+_IMAGINARY_UNIT = re.compile(r"(?<=[\d.]) ?\*?[iIJ]\b")
+_INNER_SIGN = re.compile(r"(?<=[\d.]) *(?:\+ *(?=-))?([+-]) *(?=[\d.]+(?:[eE][+-]?\d+)?j)")
+
+
+def _as_python(text: str) -> str:
+    return _INNER_SIGN.sub(r"\1", _IMAGINARY_UNIT.sub("j", text.replace("\N{MINUS SIGN}", "-")))
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        complex(_as_python(cell).replace(",", "."))
+    except ValueError:
+        return False
+    return cell.lower() != "j"
+
+
+def words_of(name: str) -> list[str]:
+    """ "In-phase 2 (V)" gives inphase, 2 and v."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"\bin.phase", "inphase", name.lower()))
+
+
+def _separator(line: str) -> str | None:
+    """A comma comes last, since beside another separator it is a decimal comma. None is any run of spaces."""
+    unquoted = re.sub(r'"[^"]*"', "", line)
+    return next((each for each in ";\t|," if each in unquoted), None)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return [cell.strip('"') for cell in _as_python(line).split()]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+class Table:
+    """Title lines, perhaps a header, then rows. A row that is not understood is an error, never skipped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._line, self._number = path, "", 0
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise DataError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB of text. Save the samples in a binary format.")
+        self.titles: list[str] = []
+        with self._open() as file:
+            for line in islice(self._lines(file), _MAX_TITLE_LINES):
+                if self._begins_rows(line):
+                    break
+                self.titles.append(line)
+            else:
+                raise DataError(f"{path} holds no rows of numbers. It must be a table, saved as UTF-8 text.")
+        self._first = self._number
+
+    def _open(self) -> TextIO:
+        return self.path.open(encoding="utf-8-sig", errors="replace")
+
+    def _lines(self, file: TextIO) -> Iterator[str]:
+        for self._number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):  # noqa: B020
+            if len(line) == _MAX_LINE:
+                raise DataError(f"Line {self._number} of {self.path} is too long. Put each sample on its own line.")
+            if line.strip(_BLANK):
+                self._line = line.strip(" \n\x1a\xa0")
+                yield self._line
+
+    def _begins_rows(self, line: str) -> bool:
+        """Sets the separator, the columns' names and the columns that are filled, as this line would have them."""
+        self.separator = _separator(line)
+        cells = _cells(line, self.separator)
+        filled = [cell for cell in cells if cell]
+        if line.startswith(_COMMENTS) or not any(map(_is_number, filled)):
+            return False
+        self.filled = [index for index, cell in enumerate(cells) if cell]
+        self.names = []
+        for title in reversed(self.titles):
+            self.names = _cells(title.lstrip("#%/ "), self.separator) or [""]
+            if self.parts() or (len(self.names) == 1 and set(words_of(self.names[0])) & _COMPLEX_NAMES):
+                if self.parts() or len(filled) == 1 or len(words_of(self.names[0])) == 1:
+                    return True
+            elif len([name for name in self.names if name]) > 1 and not title.startswith(_COMMENTS):
+                break
+        # Without a known header, the line before names the columns if it has a word for each.
+        self.names = _cells(self.titles[-1], self.separator) if self.titles else []
+        named = [name for name in self.names if name]
+        is_header = self.separator and len(named) >= max(2, len(filled) - 1) and not any(map(_is_number, named))
+        if not is_header or self.titles[-1].startswith(_COMMENTS):
+            self.names = []
+        return _is_number(filled[0]) and (self.separator is not None or all(map(_is_number, filled[:2])))
+
+    def parts(self) -> list[tuple[int, int]]:
+        """The columns of I and Q for each channel: those whose names differ only in that."""
+        columns = [tuple(words_of(name)) for name in self.names]
+        places = {words: index for index, words in enumerate(columns)}
+        pairs = [
+            (index, places[partner])
+            for index, words in enumerate(columns)
+            for real, imag in PART_NAMES
+            if real in words and (partner := tuple(imag if word == real else word for word in words)) in places
+        ]
+        if len({imag for _, imag in pairs}) < len(pairs):
+            raise DataError(f"{self.path} has columns of the same name. Number them, such as I0, Q0, I1, Q1.")
+        return pairs
+
+    def column(self, *names: str) -> int | None:
+        """The first whose name begins with one of these words."""
+        firsts = ["".join(words_of(name)[:1]) for name in self.names]
+        return next((firsts.index(name) for name in names if name in firsts), None)
+
+    def _rows(self, file: TextIO) -> Iterator[str]:
+        return (line for line in self._lines(file) if self._number >= self._first and not line.startswith(_COMMENTS))
+
+    def texts(self, column: int) -> list[str]:
+        with self._open() as file:
+            return ["".join(_cells(line, self.separator)[column : column + 1]) for line in self._rows(file)]
+
+    def _plain_rows(self, file: TextIO) -> Iterator[str]:
+        """With decimal points and Python's complex numbers, and no more cells than the table is wide."""
+        width, marks = max(len(self.names), self.filled[-1] + 1), set()
+        for line in self._rows(file):
+            if self.separator != ",":
+                marks |= {mark for mark in ".," if mark in line}
+                line = line.replace(",", ".")
+            if len(marks) > 1:
+                raise ValueError("has both decimal points and commas, here or above")
+            if line.strip("0123456789.eE+-,;\t "):
+                line = _as_python(line)
+            if line.count(self.separator or " ") >= width and any(_cells(line, self.separator)[width:]):
+                raise ValueError(f"has more than the table's {width} columns; is a comma a decimal mark?")
+            yield line
+
+    def numbers(self, columns: list[int]) -> Array:
+        """[column, row], complex if any cell is written so."""
+        with self._open() as file:
+            try:
+                values = np.loadtxt(
+                    self._plain_rows(file), complex, None, self.separator, usecols=columns, ndmin=2, quotechar='"'
+                )
+            except ValueError as error:
+                cause = "lacks a number" if " row " in str(error) else error
+                raise DataError(
+                    f"Line {self._number} of {self.path} {cause}: {self._line[:80]!r}. Correct or remove it."
+                ) from error
+        return values.T if values.imag.any() else values.real.T
