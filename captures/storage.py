@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -24,8 +24,13 @@ def sigmf_paths(path: str | PathLike[str]) -> tuple[Path, Path]:
     return Path(f"{stem}.sigmf-meta"), Path(f"{stem}.sigmf-data")
 
 
-def write_capture(capture: Capture, path: str | PathLike[str]) -> Path:
-    """Write `path`.sigmf-data and `path`.sigmf-meta, and return the latter."""
+def write_capture(
+    capture: Capture,
+    path: str | PathLike[str],
+    fields: Mapping[str, Any] | None = None,
+    annotations: Sequence[Mapping[str, Any]] = (),
+) -> Path:
+    """Write `path`.sigmf-data and `path`.sigmf-meta, with any further global fields, and return the latter."""
     meta_path, data_path = sigmf_paths(path)
     settings = capture.settings
     data = np.ascontiguousarray(capture.integers.swapaxes(0, 1)).data
@@ -42,9 +47,10 @@ def write_capture(capture: Capture, path: str | PathLike[str]) -> Path:
             "testbed:format_version": FORMAT_VERSION,
             "testbed:request": capture.request.model_dump(mode="json"),
             "testbed:settings": settings.model_dump(mode="json"),
+            **(fields or {}),
         },
         "captures": [segment | ({"core:datetime": settings.time_utc} if settings.time_utc else {})],
-        "annotations": [],
+        "annotations": list(annotations),
     }
     # Readers look for the metadata, so it comes last.
     write_whole(data_path, data)

@@ -2,10 +2,8 @@
 
 import sys
 
-import numpy as np
-
 import testbed
 
-samples = np.fromfile(sys.argv[1], "<i2").astype(np.float32).view(np.complex64)
-for frame in testbed.find_frames(samples, sample_rate_hz=20e6):
+recording = testbed.read_recording(sys.argv[1], sample_rate_hz=20e6, datatype="ci16_le")
+for frame in testbed.find_frames(recording.samples, recording.sample_rate_hz):
     print(f"sample {frame.start}: {frame.cfo_hz / 1e3:+.1f} kHz, {frame.snr_db:.0f} dB")

@@ -28,8 +28,8 @@ def read_constellation(path: str | PathLike[str], name: str | None = None) -> Ar
         points = points.astype(np.complex64)
     if points.size not in _SIZES:
         raise DataError(f"{path} holds {points.size} points. A constellation has 2, 4, 8, ... or 256.")
-    if not np.isfinite(points).all() or (points == points[0]).all():
-        raise DataError(f"The points in {path} must be finite numbers, and not all the same.")
+    if not np.isfinite(points).all() or np.unique(points).size < points.size:
+        raise DataError(f"The points in {path} must be finite numbers, and all different.")
     orders = [_order(path, each, points.size) for each in labels] or [np.arange(points.size)]
     if any((order != orders[0]).any() for order in orders):
         raise DataError(f"The labels and the bits in {path} disagree. The first bit is the most significant.")

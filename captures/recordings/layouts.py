@@ -1,7 +1,5 @@
 """Recordings in arrays and tables, whose axes and columns must be understood."""
 
-import re
-
 import numpy as np
 
 from testbed.captures.arrays import read_arrays
@@ -16,11 +14,6 @@ _USUAL_NAMES = ("samples", "iq", "rx", "signal", "waveform")
 _MAX_COLUMNS = 64
 _COUNTERS = ("time", "t", "timestamp", "index", "idx", "n", "sample")
 _SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
-_RATE_LINE = re.compile(
-    r"\W*(?:samp(?:le|ling)?.?rate|fs)(?:\W|_)*?(?:([kmg]?)(?:hz|s/s|sps))?[\s:=,;|\")\]]+"
-    r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s,;\"]*(?:([kmg]?)(?:hz|s/s|sps))?[\s,;|\"]*",
-    re.IGNORECASE,
-)
 
 
 def with_parts_joined(numbers: Numbers) -> Numbers:
@@ -69,12 +62,6 @@ def read_array_file(reading: Reading) -> Recording:
     )
 
 
-def _stated_rate(titles: list[str]) -> float | None:
-    for match in filter(None, (_RATE_LINE.fullmatch(title[:200]) for title in titles)):
-        return float(match[2]) * 1000.0 ** " kmg".index((match[3] or match[1] or " ").lower())
-    return None
-
-
 def _follow(counter: Array, name: str) -> tuple[float | None, list[int]]:
     """The sample rate, if a counting column is a time with its unit, and the gaps in the count."""
     if not np.isfinite(counter).all() or counter.size < 2:
@@ -111,5 +98,5 @@ def read_text_file(reading: Reading) -> Recording:
             f"{reading.path} does not say which of its columns hold real numbers for I and Q. "
             "Name them I and Q in a header, or I0, Q0, I1, Q1 for several channels."
         )
-    rate_hz = _stated_rate(table.titles) or rate_hz
+    rate_hz = table.stated_rate_hz() or rate_hz
     return reading.recording("CSV", [Piece(numbers)], sample_rate_hz=rate_hz, gaps=gaps)

@@ -81,7 +81,7 @@ class Reading:
             self.damage(f"ends {spare} bytes into a sample of {sample_bytes}, so it was cut or has another datatype")
 
     def recording(self, format: str, pieces: list[Piece], **details: Any) -> Recording:
-        samples = Samples(self.path, pieces, self.verify) if pieces else None
+        samples = Samples(self.path, pieces) if pieces else None
         if samples is None or not samples.size:
             raise DataError(f"{self.path} holds no samples. Record it again.")
         if len(samples) > MAX_CHANNELS:

@@ -25,6 +25,9 @@ class Piece:
     bits: int | None = None
     """The converter's, where it has fewer than the integers that hold its values."""
 
+    def row(self, index: int) -> "Piece":
+        return replace(self, first_channel=0, numbers=self.numbers.viewed(lambda part: part[index : index + 1]))
+
     def convert(self, columns: slice, into: Array) -> None:
         kind = self.numbers.kind
         # No converter has 64 bits: such integers are just numbers.
@@ -44,8 +47,8 @@ class Samples:
     dtype = np.dtype(np.complex64)
     ndim = 2
 
-    def __init__(self, path: Path, pieces: list[Piece], must_be_finite: bool) -> None:
-        self.path, self.pieces, self._must_be_finite = path, pieces, must_be_finite
+    def __init__(self, path: Path, pieces: list[Piece]) -> None:
+        self.path, self.pieces = path, pieces
         self._starts = np.array([piece.start for piece in pieces])
         self._stops = self._starts + [piece.numbers.shape[1] for piece in pieces]
         self.shape = max(piece.first_channel + piece.numbers.shape[0] for piece in pieces), int(self._stops.max())
@@ -86,7 +89,7 @@ class Samples:
             low, high = max(start, piece.start), min(stop, int(self._stops[index]))
             into = values[piece.first_channel :][: piece.numbers.shape[0], low - start : high - start]
             piece.convert(slice(low - piece.start, high - piece.start), into)
-        if self._must_be_finite and not np.isfinite(values.view(np.float32)).all():
+        if not np.isfinite(values.view(np.float32)).all():
             place = start + int(np.isfinite(values).all(axis=0).argmin())
             raise DataError(
                 f"{self.path} holds NaN or infinity, at sample {place}. Check its datatype, or repair those values."
@@ -94,12 +97,8 @@ class Samples:
         return values
 
     def channel(self, index: int) -> "Samples":
-        pieces = [
-            replace(piece, first_channel=0, numbers=piece.numbers.viewed(lambda part, row=row: part[row : row + 1]))  # type: ignore[misc]
-            for piece in self.pieces
-            if 0 <= (row := index - piece.first_channel) < piece.numbers.shape[0]
-        ]
-        return Samples(self.path, pieces, self._must_be_finite)
+        rows = [(piece, index - piece.first_channel) for piece in self.pieces]
+        return Samples(self.path, [piece.row(row) for piece, row in rows if 0 <= row < piece.numbers.shape[0]])
 
     def mapped(self) -> Array | None:
         """The file itself as a read-only array, if it holds complex64 in one piece."""

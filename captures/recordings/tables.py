@@ -14,12 +14,19 @@ from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
 
 TEXT_FILES = (".csv", ".tsv", ".txt")
-MAX_TEXT_BYTES = 2**29
+MAX_TEXT_BYTES = 2**28
 _MAX_TITLE_LINES = 1000
 _MAX_LINE = 2**24
-_BLANK = " \t\n,;|\"\x1a"
-_COMMENTS = ("#", "%", "//")
-_COMPLEX_NAMES = {"iq", "samples", "signal", "value", "values", "point", "points", "constellation", "data", "x", "y"}
+_BLANK = ' \t\n,;|"\x1a'
+# A spreadsheet's #N/A or #DIV/0! is a missing value, not a comment.
+_COMMENT = re.compile(r"%|//|```|#(?!N/A|[A-Z/0]+[!?])")
+_BRACKETED_REAL = re.compile(r"\([^j()]*\)")
+_RATE_LINE = re.compile(
+    r"\W*(?:samp(?:le|ling)?.?rate|fs)(?:\W|_)*?(?:([kmg]?)(?:hz|s/s|sps))?[\s:=,;|\")\]]+"
+    r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s,;\"]*(?:([kmg]?)(?:hz|s/s|sps))?[\s,;|\"]*",
+    re.IGNORECASE,
+)
+_COLUMN_NAMES = {"iq", "sample", "samples", "signal", "value", "values", "point", "points", "x", "y"}
 # The "i" that MATLAB writes and the spaces that people type, inside a complex number.
 _IMAGINARY_UNIT = re.compile(r"(?<=[\d.]) ?\*?[iIJ]\b")
 _INNER_SIGN = re.compile(r"(?<=[\d.]) *(?:\+ *(?=-))?([+-]) *(?=[\d.]+(?:[eE][+-]?\d+)?j)")
@@ -38,7 +45,7 @@ def _is_number(cell: str) -> bool:
 
 
 def words_of(name: str) -> list[str]:
-    """ "In-phase 2 (V)" gives inphase, 2 and v."""
+    """The name "In-phase 2 (V)" gives inphase, 2 and v."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"\bin.phase", "inphase", name.lower()))
 
 
@@ -70,16 +77,29 @@ class Table:
             else:
                 raise DataError(f"{path} holds no rows of numbers. It must be a table, saved as UTF-8 text.")
         self._first = self._number
+        last = self.titles[-1] if self.titles and not self.names else ""
+        cells = [cell for cell in _cells(last, self.separator) if cell]
+        is_like_a_row = len(cells) == len(self.filled) and any(map(_is_number, cells))
+        if is_like_a_row and not (_COMMENT.match(last) or _RATE_LINE.fullmatch(last[:200])):
+            raise DataError(f"{path} begins with {last[:80]!r}, which lacks a number. Correct or remove that line.")
+
+    def stated_rate_hz(self) -> float | None:
+        """From a title line such as "Sample rate: 2 MHz"."""
+        for match in filter(None, (_RATE_LINE.fullmatch(title[:200]) for title in self.titles)):
+            return float(float(match[2]) * 1000 ** " kmg".index((match[3] or match[1] or " ").lower()))
+        return None
 
     def _open(self) -> TextIO:
         return self.path.open(encoding="utf-8-sig", errors="replace")
 
     def _lines(self, file: TextIO) -> Iterator[str]:
-        for self._number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):  # noqa: B020
+        for self._number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):
             if len(line) == _MAX_LINE:
                 raise DataError(f"Line {self._number} of {self.path} is too long. Put each sample on its own line.")
             if line.strip(_BLANK):
-                self._line = line.strip(" \n\x1a\xa0")
+                text = line.strip(" \n\x1a\xa0")
+                # A list as Python or GNU Radio Companion shows it.
+                self._line = text[1:-1] if text.startswith("[") and text.endswith("]") else text
                 yield self._line
 
     def _begins_rows(self, line: str) -> bool:
@@ -87,22 +107,20 @@ class Table:
         self.separator = _separator(line)
         cells = _cells(line, self.separator)
         filled = [cell for cell in cells if cell]
-        if line.startswith(_COMMENTS) or not any(map(_is_number, filled)):
+        if _COMMENT.match(line) or not any(map(_is_number, filled)):
             return False
         self.filled = [index for index, cell in enumerate(cells) if cell]
-        self.names = []
-        for title in reversed(self.titles):
-            self.names = _cells(title.lstrip("#%/ "), self.separator) or [""]
-            if self.parts() or (len(self.names) == 1 and set(words_of(self.names[0])) & _COMPLEX_NAMES):
-                if self.parts() or len(filled) == 1 or len(words_of(self.names[0])) == 1:
-                    return True
-            elif len([name for name in self.names if name]) > 1 and not title.startswith(_COMMENTS):
-                break
+        # Units or comments may stand between a header and its rows.
+        for title in reversed(self.titles[-3:]):
+            self.names = _cells(title.lstrip("#%/ "), self.separator)
+            is_one_column = len(self.names) == 1 and "".join(words_of(title)) in _COLUMN_NAMES
+            if is_one_column or self.parts():
+                return True
         # Without a known header, the line before names the columns if it has a word for each.
         self.names = _cells(self.titles[-1], self.separator) if self.titles else []
         named = [name for name in self.names if name]
         is_header = self.separator and len(named) >= max(2, len(filled) - 1) and not any(map(_is_number, named))
-        if not is_header or self.titles[-1].startswith(_COMMENTS):
+        if not is_header or _COMMENT.match(self.titles[-1]):
             self.names = []
         return _is_number(filled[0]) and (self.separator is not None or all(map(_is_number, filled[:2])))
 
@@ -126,37 +144,42 @@ class Table:
         return next((firsts.index(name) for name in names if name in firsts), None)
 
     def _rows(self, file: TextIO) -> Iterator[str]:
-        return (line for line in self._lines(file) if self._number >= self._first and not line.startswith(_COMMENTS))
+        return (line for line in self._lines(file) if self._number >= self._first and not _COMMENT.match(line))
 
     def texts(self, column: int) -> list[str]:
         with self._open() as file:
             return ["".join(_cells(line, self.separator)[column : column + 1]) for line in self._rows(file)]
 
+    def _bad_line(self, cause: str) -> DataError:
+        return DataError(f"Line {self._number} of {self.path} {cause}: {self._line[:80]!r}. Correct or remove it.")
+
     def _plain_rows(self, file: TextIO) -> Iterator[str]:
-        """With decimal points and Python's complex numbers, and no more cells than the table is wide."""
-        width, marks = max(len(self.names), self.filled[-1] + 1), set()
+        """With decimal points and Python's complex numbers, and no cell outside the table's columns."""
+        width, marks = len(self.names) or self.filled[-1] + 1, set()
+        empty = set() if self.names else set(range(width)) - set(self.filled)
         for line in self._rows(file):
             if self.separator != ",":
                 marks |= {mark for mark in ".," if mark in line}
                 line = line.replace(",", ".")
             if len(marks) > 1:
-                raise ValueError("has both decimal points and commas, here or above")
-            if line.strip("0123456789.eE+-,;\t "):
-                line = _as_python(line)
-            if line.count(self.separator or " ") >= width and any(_cells(line, self.separator)[width:]):
-                raise ValueError(f"has more than the table's {width} columns; is a comma a decimal mark?")
+                raise self._bad_line("has both decimal points and commas, here or above")
+            if line.strip("0123456789.eE+-,;\t ") and _BRACKETED_REAL.search(line := _as_python(line)):
+                raise self._bad_line("has a real number in brackets, which may or may not mean a minus")
+            count = len(line.split()) if self.separator is None else line.count(self.separator) + 1
+            if count > width and any(_cells(line, self.separator)[width:]):
+                raise self._bad_line(f"has more than the table's {width} columns (is a comma a decimal mark?)")
+            if empty and any(cell for index, cell in enumerate(_cells(line, self.separator)) if index in empty):
+                raise self._bad_line("fills a column that the first row leaves empty")
             yield line
 
     def numbers(self, columns: list[int]) -> Array:
         """[column, row], complex if any cell is written so."""
         with self._open() as file:
+            rows = self._plain_rows(file)
             try:
-                values = np.loadtxt(
-                    self._plain_rows(file), complex, None, self.separator, usecols=columns, ndmin=2, quotechar='"'
-                )
+                values = np.loadtxt(rows, complex, None, self.separator, usecols=columns, ndmin=2, quotechar='"')
+            except DataError:
+                raise
             except ValueError as error:
-                cause = "lacks a number" if " row " in str(error) else error
-                raise DataError(
-                    f"Line {self._number} of {self.path} {cause}: {self._line[:80]!r}. Correct or remove it."
-                ) from error
+                raise self._bad_line("lacks a number") from error
         return values.T if values.imag.any() else values.real.T

@@ -6,6 +6,7 @@ timing, and rejects what only looked like a preamble.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,7 @@ _REPETITION_SIGMAS = 3.0
 _MIN_MATCH = 0.2
 _STRONGEST_TAPS = 4
 _BATCH_SAMPLES = 2**20
+_SEARCH_SAMPLES = 2**21
 
 PREAMBLE = np.dtype(
     [
@@ -51,7 +53,9 @@ class Frame:
 
 def find_frames(samples: ArrayLike, sample_rate_hz: float, frame: FrameFormat | None = None) -> list[Frame]:
     """Find testbed frames and IEEE 802.11a/n packets in [sample] or [channel, sample], in order of time."""
-    signal = np.atleast_2d(np.asarray(samples))
+    # A large recording only stands for an array, and is read block by block.
+    is_indexable = isinstance(getattr(samples, "dtype", None), np.dtype) and getattr(samples, "ndim", 0) == 2
+    signal = cast(Array, samples) if is_indexable else np.atleast_2d(np.asarray(samples))
     if signal.ndim != 2 or signal.dtype.kind != "c":
         raise DataError(
             f"find_frames needs complex samples, [sample] or [channel, sample]; got {signal.dtype} {signal.shape}."
@@ -60,17 +64,31 @@ def find_frames(samples: ArrayLike, sample_rate_hz: float, frame: FrameFormat | 
         raise DataError(f"The samples have shape {signal.shape}, but need [channel, sample]. Transpose them.")
     if sample_rate_hz is None or not 0 < sample_rate_hz < np.inf:
         raise ConfigError(f"sample_rate_hz must be a positive number, not {sample_rate_hz}.")
+    plan, frames = numerology(frame or FrameFormat()), list[Frame]()
+    margin = 2 * SHORT_PERIOD * plan.field_length
+    length = max(_SEARCH_SAMPLES // max(len(signal), 1) // margin, 4) * margin
+    for first in range(0, signal.shape[1], length):
+        origin = max(0, first - margin)
+        found = _certain_preambles(np.asarray(signal[:, origin : first + length + margin]), plan)
+        # Both blocks look a little past their border, and what both find counts once.
+        earliest = max(first - SHORT_PERIOD, frames[-1].start + plan.field_length if frames else -SHORT_PERIOD)
+        frames += [
+            Frame(max(0, start), float(each["offset"] * sample_rate_hz), decibels(each["snr"]))
+            for each in found
+            if earliest <= (start := origin + int(each["start"])) < first + length + SHORT_PERIOD
+        ]
+    return frames
+
+
+def _certain_preambles(signal: Array, plan: Numerology) -> Array:
     if not np.isfinite(signal).all():
         raise DataError("The samples hold NaN or infinity. Check the datatype that they were read with.")
     if not signal.any():
-        return []
+        return np.empty(0, PREAMBLE)
     # Scaled, so that fourth powers stay within single precision.
-    signal = (signal / np.abs(signal).max()).astype(np.complex64, copy=False)
-    found = find_preambles(without_dc(signal), numerology(frame or FrameFormat()))
-    return [
-        Frame(max(0, int(each["start"])), float(each["offset"] * sample_rate_hz), decibels(each["snr"]))
-        for each in found[found["certain"]]
-    ]
+    signal = (signal / max(np.abs(signal).max(), 1e-30)).astype(np.complex64, copy=False)
+    found = find_preambles(without_dc(signal), plan)
+    return np.asarray(found[found["certain"]])
 
 
 def without_dc(samples: Array) -> Array:

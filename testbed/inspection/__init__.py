@@ -1,0 +1,1 @@
+"""`testbed inspect`: a first look at a recording."""

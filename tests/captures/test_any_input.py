@@ -1,0 +1,112 @@
+"""Any file gives samples or a named error."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.io.wavfile
+import sigmf
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import testbed
+from testbed.captures.recordings.constellations import read_constellation
+from testbed.captures.recordings.reader import read_recording
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+NAMES = [
+    "a.npy", "a.npz", "a.mat", "4.mat", "7.mat", "a.wav", "a.csv", "a.dat", "a.sigmf-meta", "a.sigmf", "a.sigmf.gz",
+    "a.sigmf.xz", "a.sigmf.zip", "a.sigmf-collection",
+]  # fmt: skip
+KEYS = [
+    f"core:{key}"
+    for key in (
+        "datatype", "sample_rate", "num_channels", "sha512", "offset", "trailing_bytes", "dataset", "metadata_only",
+        "sample_start", "sample_count", "header_bytes", "global_index", "frequency",
+    )
+]  # fmt: skip
+scalars = st.none() | st.booleans() | st.integers() | st.integers(-2, 9) | st.floats() | st.text(max_size=5)
+values = st.recursive(
+    scalars, lambda each: st.lists(each, max_size=2) | st.dictionaries(st.just("converter_bits"), each)
+)
+fields = st.dictionaries(st.sampled_from([*KEYS, "testbed:settings"]), values, max_size=3)
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder, samples = tmp_path_factory.mktemp("originals"), np.exp(1j * np.arange(8), dtype=np.complex64)
+    np.save(folder / "a.npy", samples), np.savez_compressed(folder / "a.npz", x=samples, fs=1e6)
+    for name, options in {"a.mat": {}, "4.mat": {"format": "4"}, "7.mat": {"do_compression": True}}.items():
+        scipy.io.savemat(folder / name, {"x": samples, "fs": 1e6}, **options)
+    scipy.io.wavfile.write(folder / "a.wav", 8000, samples.view(np.float32).reshape(-1, 2))
+    (folder / "a.csv").write_text("fs: 1 MHz\nindex,I,Q\n0,1,0.5\n1,-1,2e-3\n")
+    (folder / "a.dat").write_bytes((Path(__file__).parent / "gnuradio/inline.dat").read_bytes())
+    samples.tofile(folder / "a.sigmf-data")
+    recording = sigmf.SigMFFile(data_file=folder / "a.sigmf-data", global_info={"core:datatype": "cf32_le"})
+    recording.tofile(folder / "a.sigmf-meta")
+    for compression in (None, "gz", "xz", "zip"):
+        recording.archive(folder / f"a.sigmf{f'.{compression}' if compression else ''}", compression=compression)
+    (folder / "a.sigmf-collection").write_text('{"collection": {"core:streams": [{"name": "a", "hash": ""}]}}')
+    for name in NAMES:
+        read_recording(folder / name)
+    return folder
+
+
+def gives_a_result_or_a_named_error(path):
+    with suppress(testbed.DataError):
+        recording = read_recording(path)
+        samples, rate = recording.samples, recording.sample_rate_hz
+        assert samples.dtype == np.complex64 and samples.ndim == 2 and samples.size and np.isfinite(samples).all()
+        assert rate is None or 0 < rate < np.inf
+    with suppress(testbed.DataError):
+        points = read_constellation(path)
+        assert points.ndim == 1 and points.size.bit_count() == 1 and np.isfinite(points).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+@in_one_folder
+@given(
+    changes=st.lists(
+        st.tuples(st.integers(0, 1000).map(lambda n: n / 1000), st.binary(min_size=1, max_size=4)), max_size=3
+    ),
+    kept=st.just(2) | st.floats(0, 1),
+)
+def test_damaged_files(originals, name, changes, kept):
+    content = bytearray((originals / name).read_bytes())
+    for place, new in changes:
+        start = int(place * len(content.rstrip(b"\0")))
+        content[start : start + len(new)] = new
+    for companion in ("a.sigmf-meta", "a.sigmf-data"):
+        Path(companion).write_bytes((originals / companion).read_bytes())
+    Path(name).write_bytes(content[: int(kept * len(content))])
+    gives_a_result_or_a_named_error(name)
+
+
+def test_every_byte_of_a_matlab_file_can_be_wrong(originals):
+    """One of these ends the process in scipy.io.loadmat."""
+    content = (originals / "a.mat").read_bytes()
+    for place in range(124, len(content)):
+        Path("a.mat").write_bytes(content[:place] + b"\xc8" + content[place + 1 :])
+        gives_a_result_or_a_named_error("a.mat")
+
+
+@in_one_folder
+@given(fields, st.lists(fields, max_size=3) | values, st.lists(fields, max_size=2) | values)
+def test_any_sigmf_metadata(described, captures, annotations):
+    metadata = {"global": {"core:datatype": "ci8"} | described, "captures": captures, "annotations": annotations}
+    Path("a.sigmf-meta").write_text(json.dumps(metadata)), Path("a.sigmf-data").write_bytes(bytes(range(48)))
+    gives_a_result_or_a_named_error("a.sigmf-meta")
+
+
+@in_one_folder
+@given(
+    st.lists(st.sampled_from([*'IQ01,;\n\n\t .-+je"#()', "1e99", "nan", "label", "time_s", "setup", "fs"]), max_size=30)
+)
+def test_any_table(words):
+    Path("a.csv").write_text("".join(words))
+    gives_a_result_or_a_named_error("a.csv")

@@ -1,0 +1,325 @@
+import io
+import json
+import os
+import tarfile
+import wave
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import sigmf
+from helpers import frames, measure
+
+import testbed
+from testbed.captures.arrays import read_arrays
+from testbed.captures.recordings import contents
+from testbed.captures.recordings import recording as recording_module
+from testbed.captures.recordings.reader import read_recording
+
+PARTS = np.array([[16384, -8192], [-32768, 4096], [0, 2048], [1024, -1024]], "<i2")
+VALUES = np.array([[0.5 - 0.25j, -1 + 0.125j, 0.0625j, 0.03125 - 0.03125j]], np.complex64)
+DATATYPES = [
+    f"{form}{part}{order}"
+    for form in "cr"
+    for part in ("f32", "f64", "i32", "i16", "u32", "u16", "i8", "u8")
+    for order in ([""] if part.endswith("8") else ["_le", "_be"])
+]
+
+
+def write_sigmf(data=PARTS, fields=None, stem="take", **sections):
+    Path(f"{stem}.sigmf-data").write_bytes(bytes(data))
+    described = {"core:datatype": "ci16_le", "core:version": "1.2.0", "core:sample_rate": 1e6} | (fields or {})
+    path = Path(f"{stem}.sigmf-meta")
+    path.write_text(json.dumps({"global": described, "captures": [], "annotations": []} | sections))
+    return path
+
+
+@pytest.mark.parametrize("datatype", DATATYPES)
+def test_every_sigmf_datatype_reads_as_in_the_sigmf_package(datatype, rng):
+    part = np.dtype(f"{'>' if datatype.endswith('be') else '<'}{datatype[1]}{int(datatype[2:4]) // 8}")
+    data = rng.normal(size=60).astype(part).tobytes() if part.kind == "f" else rng.bytes(60 * part.itemsize)
+    path = write_sigmf(data, {"core:datatype": datatype, "core:num_channels": 3})
+    recording = read_recording(path)
+    assert (type(recording.samples), recording.samples.dtype, recording.datatype) == (np.ndarray, "c8", datatype)
+    np.testing.assert_allclose(recording.samples, sigmf.fromfile(path).read_samples().T, atol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "rate"),
+    [
+        ("V16-beacon-NB-IoT-uplink", (1, 512000), 640e3),
+        ("sigmf_logo.sigmf-data", (2, 288000), 48e3),
+        ("bpsk_01.sigmf-meta", (1, 32768), 1.024e6),
+        ("vita49_0x0.sigmf-meta", (1, 1700), None),
+    ],
+)
+def test_published_sigmf_recordings(data, name, shape, rate):
+    recording = read_recording(data / "sigmf" / name)
+    assert (recording.samples.shape, recording.sample_rate_hz) == (shape, rate)
+    theirs = sigmf.fromfile(recording.path.with_suffix(".sigmf-meta")).read_samples()
+    assert np.array_equal(recording.samples, np.atleast_2d(theirs.T))
+
+
+def test_every_public_file_gives_samples_or_a_named_error(data):
+    opened = set()
+    for path in filter(Path.is_file, data.rglob("*")):
+        try:
+            read_recording(path, datatype="sc16" if path.suffix == ".dat" else None)
+            opened.add(path)
+        except testbed.DataError as error:
+            assert path.name in str(error)
+    patterns = ("wifi_iq/*.?at", "sigmf/*.sigmf-*", "mimo_channels/renew*")
+    assert opened == {path for pattern in patterns for path in data.glob(pattern)}
+
+
+@pytest.mark.parametrize("suffix", [".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip"])
+def test_archives_of_the_sigmf_package(suffix):
+    sigmf.fromfile(write_sigmf()).archive(f"packed{suffix}", compression=suffix[7:] or None)
+    assert np.array_equal(read_recording(f"packed{suffix}").samples, VALUES)
+    Path(f"cut{suffix}").write_bytes(Path(f"packed{suffix}").read_bytes()[:150])
+    with pytest.raises(testbed.DataError, match="cut"):
+        read_recording(f"cut{suffix}")
+
+
+def test_several_recordings_in_an_archive_or_a_collection():
+    write_sigmf(stem="a"), write_sigmf(PARTS[::-1].copy(), stem="b")
+    with tarfile.open("both.sigmf", "w") as archive:
+        for path in sorted(Path().glob("?.sigmf-*")):
+            archive.add(path, f"{path.stem}/{path.name}")
+    with pytest.raises(testbed.DataError, match="a/a, b/b"):
+        read_recording("both.sigmf")
+    assert np.array_equal(read_recording("both.sigmf", name="b").samples, VALUES[:, ::-1])
+    sigmf.SigMFCollection(["a.sigmf-meta", "b.sigmf-meta"]).tofile("both.sigmf-collection")
+    assert np.array_equal(read_recording("both.sigmf-collection").samples, [VALUES[0], VALUES[0, ::-1]])
+    assert np.array_equal(read_recording("both.sigmf-collection", channel=1).samples, VALUES[:, ::-1])
+
+
+def test_headers_and_a_trailer_are_not_samples():
+    Path("other.bin").write_bytes(b"abc" + bytes(PARTS[:1]) + b"12345" + bytes(PARTS[1:]) + b"z")
+    segments = [{"core:sample_start": 0, "core:header_bytes": 3}, {"core:sample_start": 1, "core:header_bytes": 5}]
+    path = write_sigmf(b"", {"core:dataset": "other.bin", "core:trailing_bytes": 1}, captures=segments)
+    assert np.array_equal(read_recording(path).samples, VALUES)
+
+
+def test_harmless_breaches_do_not_stop_a_read():
+    fields = {"core:datatype": "CI16_LE", "core:sample_rate": "2e6", "core:num_channels": 1.0, "core:version": None}
+    path = write_sigmf(fields=fields, captures=None, annotations=[{"core:sample_start": 2.0}, {}, 7])
+    path.write_text(path.read_text(), "utf-8-sig")
+    recording = read_recording(path)
+    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 2e6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fields": {"core:sha512": "0" * 128}}, "checksum"),
+        ({"data": bytes(PARTS) + b"x"}, "cut"),
+        ({"annotations": [{"core:sample_start": 2, "core:sample_count": 9}]}, "describes 11, so it was cut"),
+    ],
+)
+def test_damage_is_named_and_read_only_on_request(options, message):
+    with pytest.raises(testbed.DataError, match=message):
+        read_recording(write_sigmf(**options))
+    with pytest.warns(UserWarning, match=message):
+        assert np.array_equal(read_recording("take", verify=False).samples, VALUES)
+
+
+def test_missing_samples_are_named(data):
+    segments = [{"core:sample_start": 0, "core:global_index": 10}, {"core:sample_start": 2, "core:global_index": 99}]
+    with pytest.warns(UserWarning, match="missing before sample 2"):
+        read_recording(write_sigmf(captures=segments))
+    for path in (data / "sigmf/metadata_only").iterdir():
+        with pytest.raises(testbed.DataError, match="has no samples"):
+            read_recording(path)
+
+
+def test_a_capture_keeps_its_converters_full_scale():
+    capture = measure(frames(count=1))
+    assert np.array_equal(read_recording(testbed.write_capture(capture, "take")).samples, capture.samples)
+
+
+def test_a_raw_file_is_asked_for_what_it_does_not_say():
+    PARTS.tofile("usrp.dat"), VALUES.tofile("sink.cf32")
+    with pytest.raises(testbed.DataError, match="--datatype"):
+        read_recording("usrp.dat", 1e6)
+    assert read_recording("usrp.dat", datatype="sc16").sample_rate_hz is None
+    assert np.array_equal(read_recording("usrp.dat", 1e6, "sc16", channels=2).samples, VALUES.reshape(2, 2).T)
+    assert np.array_equal(read_recording("sink.cf32").samples, VALUES)
+    for wrong in ({"datatype": "int16"}, {"sample_rate_hz": np.nan}, {"channels": 0}, {"channel": 1}):
+        with pytest.raises(testbed.ConfigError):
+            read_recording("sink.cf32", **wrong)
+
+
+@pytest.mark.parametrize("name", ["inline.dat", "detached.dat"])
+def test_files_of_gnu_radios_meta_sink(name):
+    """Written by GNU Radio 3.10.12, in segments of four samples, with a new rx_time at sample 7."""
+    with pytest.warns(UserWarning, match="missing before sample 7,"):
+        recording = read_recording(Path(__file__).parent / "gnuradio" / name)
+    assert np.array_equal(recording.samples, [np.arange(10) / 16 * (1 - 0.5j)]) and recording.sample_rate_hz == 2e6
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+def test_iq_wav(width):
+    whole = (PARTS.astype("<i4") << 16).view(np.uint8).reshape(-1, 4)[:, -width:]
+    with wave.open("iq.WAV", "wb") as file:
+        file.setparams((2, width, 250_000, 0, "NONE", ""))
+        file.writeframes((whole ^ (128 if width == 1 else 0)).tobytes())
+    recording = read_recording("iq.WAV")
+    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 250e3
+    for missing in (1, 2 * width):
+        Path("cut.wav").write_bytes(Path("iq.WAV").read_bytes()[:-missing])
+        with pytest.raises(testbed.DataError, match="was cut"):
+            read_recording("cut.wav")
+
+
+def save_mat_7_3(path, arrays):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, array in arrays.items():
+            array = np.ascontiguousarray(np.atleast_2d(array).T)
+            pairs = [("real", array.real.dtype), ("imag", array.real.dtype)]
+            file.create_dataset(name, data=array.view(pairs) if array.dtype.kind == "c" else array, compression="gzip")
+    with Path(path).open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
+
+
+SAVERS = {
+    "a.npz": lambda path, arrays: np.savez(path, **arrays),
+    "b.npz": lambda path, arrays: np.savez_compressed(path, **arrays, notes=np.array([{}], object)),
+    "5.mat": scipy.io.savemat,
+    "7.mat": lambda path, arrays: scipy.io.savemat(path, arrays | {"about": {"a": "text"}}, do_compression=True),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"take": VALUES[0]},
+        {"take": VALUES.T.astype(complex)},
+        {"take": PARTS},
+        {"take": PARTS.T / 32768},
+        {"I": PARTS[:, 0], "Q": PARTS[:, 1]},
+        {"rx": VALUES, "H": np.ones(3, complex)},
+    ],
+)
+def test_array_layouts(name, arrays):
+    SAVERS[name](name, arrays | {"Fs": 2e6})
+    recording = read_recording(name)
+    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 2e6
+
+
+def test_matlab_7_3_and_its_links_to_other_files():
+    both = np.concatenate([VALUES, 2 * VALUES])
+    save_mat_7_3("other.mat", {"secret": VALUES})
+    save_mat_7_3("new.mat", {"take": both, "fs": 2e6})
+    with h5py.File("new.mat", "r+") as file:
+        file["samples"] = h5py.ExternalLink("other.mat", "secret")
+        file.create_dataset("iq", (2, 2), "f4", external=[("other.mat", 0, 16)])
+    recording = read_recording("new.mat")
+    assert np.array_equal(recording.samples, both) and recording.sample_rate_hz == 2e6
+    os.truncate("new.mat", 2000)
+    with pytest.raises(testbed.DataError, match="truncated"):
+        read_recording("new.mat")
+
+
+def test_files_that_matlab_wrote_read_as_in_scipy():
+    paths = sorted((Path(scipy.io.__file__).parent / "matlab/tests/data").glob("test*_[4-7].*.mat"))
+    if not paths:
+        pytest.skip("this SciPy has no test data")
+    for path in (path for path in paths if "hdf5" not in path.name):
+        loaded = scipy.io.loadmat(path).items()
+        theirs = {name: each for name, each in loaded if isinstance(each, np.ndarray) and each.dtype.kind in "iufc"}
+        ours = read_arrays(path)
+        assert all(np.array_equal(ours.require(name), each.squeeze()) for name, each in theirs.items()), path.name
+
+
+@pytest.fixture
+def all_are_large(monkeypatch):
+    monkeypatch.setattr(contents, "HELD_BYTES", 0)
+    monkeypatch.setattr(recording_module, "LOADED_SAMPLES", 0)
+
+
+@pytest.mark.parametrize("name", [*SAVERS, "take.npy"])
+def test_large_arrays_stay_on_disk(all_are_large, name):
+    SAVERS.get(name, lambda path, arrays: np.save(path, arrays["take"]))(name, {"take": VALUES})
+    samples = read_recording(name).samples
+    assert np.array_equal(samples, VALUES)
+    assert not (isinstance(samples, np.ndarray) and samples.flags.writeable)
+
+
+def test_a_large_recording_indexes_like_an_array(all_are_large, monkeypatch):
+    monkeypatch.setattr("testbed.captures.recordings.samples._BLOCK_VALUES", 1000)
+    capture = measure(frames(count=12), settings={"radio.rx.channels": [0, 1]})
+    samples, expected = read_recording(testbed.write_capture(capture, "take")).samples, capture.samples
+    assert not isinstance(samples, np.ndarray)
+    assert (samples.shape, samples.dtype, len(samples)) == (expected.shape, expected.dtype, 2)
+    at = np.s_
+    for key in (1, at[:, 5:9000:7], at[0, ::-3], at[..., -4:], at[1, -1], at[:, [3, 1]], at[[1], 9:2], at[None, 0]):
+        assert np.array_equal(samples[key], expected[key])
+    with pytest.raises(IndexError):
+        samples[0, 10**9]
+    found = testbed.find_frames(expected, 2e6)
+    assert testbed.find_frames(samples, 2e6) == found and len(found) >= 12
+    monkeypatch.setattr("testbed.radio.waveform.detection._SEARCH_SAMPLES", 1)
+    for skipped in ((found[8].start + shift) % 20480 for shift in (-100, -1, 0, 1, 17)):
+        starts = [frame.start + skipped for frame in testbed.find_frames(expected[:, skipped:], 2e6)]
+        assert starts == [frame.start for frame in found if frame.start > skipped]
+
+
+@pytest.mark.parametrize("name", ["../secret.bin", "/etc/hostname", "..\\secret.bin", "link.bin"])
+def test_metadata_cannot_name_a_file_outside_its_folder(name):
+    PARTS.tofile("secret.bin")
+    Path("folder").mkdir()
+    Path("folder/link.bin").symlink_to("../secret.bin")
+    with pytest.raises(testbed.DataError, match="folder"):
+        read_recording(write_sigmf(fields={"core:dataset": name}, stem="folder/take"))
+
+
+def test_archive_members_never_touch_the_file_system():
+    Path("folder").mkdir()
+    meta = write_sigmf()
+    with tarfile.open("folder/linked.sigmf", "w") as archive:
+        archive.add(meta)
+        link = tarfile.TarInfo("take.sigmf-data")
+        link.type, link.linkname = tarfile.SYMTYPE, "../take.sigmf-data"
+        archive.addfile(link)
+    with pytest.raises(testbed.DataError, match="has no samples"):
+        read_recording("folder/linked.sigmf")
+    with tarfile.open("folder/climbing.sigmf.gz", "w:gz") as archive:
+        for suffix in (".sigmf-meta", ".sigmf-data"):
+            archive.add(f"take{suffix}", f"../escaped{suffix}")
+    assert np.array_equal(read_recording("folder/climbing.sigmf.gz").samples, VALUES)
+    assert not list(Path().rglob("escaped*"))
+
+
+def test_what_would_unpack_without_bound_is_refused(monkeypatch):
+    monkeypatch.setattr(contents, "MAX_UNPACKED_BYTES", 10_000)
+    zeros = np.zeros(10_000, np.complex64)
+    np.savez_compressed("bomb.npz", zeros), scipy.io.savemat("bomb.mat", {"x": zeros}, do_compression=True)
+    sigmf.fromfile(write_sigmf(zeros)).archive("bomb.sigmf.xz", compression="xz")
+    for name in ("bomb.npz", "bomb.mat", "bomb.sigmf.xz"):
+        with pytest.raises(testbed.DataError, match="unpacks to over"):
+            read_recording(name)
+    header = tarfile.TarInfo("x")
+    header.type, header.size = tarfile.XHDTYPE, 2**32
+    Path("header.sigmf").write_bytes(header.tobuf() + bytes(1024))
+    with pytest.raises(testbed.DataError, match="header in it is damaged"):
+        read_recording("header.sigmf")
+    with zipfile.ZipFile("claim.npz", "w") as archive:
+        np.lib.format.write_array_header_1_0(
+            file := io.BytesIO(), {"descr": "<c8", "fortran_order": False, "shape": (2**50,)}
+        )
+        archive.writestr("x.npy", file.getvalue())
+    with pytest.raises(testbed.DataError, match="cut"):
+        read_recording("claim.npz")
+
+
+def test_nothing_nan_and_pipes_are_errors():
+    Path("empty.dat").touch(), np.save("empty.npy", VALUES[:, :0]), np.save("nan.npy", [1j, 1, np.nan]), os.mkfifo("p")
+    messages = {"empty.dat": "no samples", "empty.npy": "no samples", "nan.npy": "NaN.*sample 2", "p": "plain file"}
+    for name, message in (messages | {write_sigmf(b""): "no samples", "absent.wav": "does not exist"}).items():
+        with pytest.raises(testbed.DataError, match=message):
+            read_recording(name)
