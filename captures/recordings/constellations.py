@@ -65,15 +65,15 @@ def _from_table(path: Path, name: str | None) -> tuple[Array, list[list[str]]]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(f"{path} is over 1 MiB, so it is no constellation. Give a table of up to 256 points.")
     table = Table(path)
-    parts = table.parts() or [(x, y) for x, y in [(table.column("x"), table.column("y"))] if None not in (x, y)]
-    label = table.column("label", "labels", "symbol")
-    named = [table.column("bits", "binary"), label]
+    x, y = table.column("x"), table.column("y")
+    parts = table.parts() or ([] if x is None or y is None else [(x, y)])
+    columns = [index for pair in parts for index in pair]
+    named = [table.column("bits", "binary"), table.column("label", "labels", "symbol")]
     # A row number is the label only where nothing else is.
-    labelling = [index for index in named if index is not None] or [table.column("index", "idx", "n")]
-    labelling = [index for index in labelling if index is not None and not any(index in pair for pair in parts)]
-    columns = [index for pair in parts for index in pair] or [index for index in table.filled if index not in labelling]
-    values = table.numbers([index for index in columns if index is not None])
-    labels = [table.texts(index) for index in labelling if index is not None]
+    named = [table.column("index", "idx", "n")] if named == [None, None] else named
+    labelling = [index for index in named if index is not None and index not in columns]
+    values = table.numbers(columns or [index for index in table.filled if index not in labelling])
+    labels = [table.texts(index) for index in labelling]
 
     is_complex = values.dtype.kind == "c"
     if not table.names and values.shape[1] > 1 and len(values) == (2 if is_complex else 3) and not values[0].imag.any():

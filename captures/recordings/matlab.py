@@ -37,7 +37,7 @@ def read_mat(path: Path) -> dict[str, Numbers]:
     if struct.unpack_from(f"{order}H", header, 124) == (0x200,):
         return _read_version_7_3(path)
 
-    arrays, unpacker = {}, Unpacker()
+    arrays, unpacker = dict[str, Numbers](), Unpacker()
     for kind, body in _elements(contents[_HEADER_BYTES:], order):
         if kind == _COMPRESSED:
             (size,) = struct.unpack_from(f"{order}I", next(_inflated(body, 64)), 4)

@@ -66,13 +66,13 @@ class Samples:
     def __getitem__(self, key: Any) -> Array:
         key = key if isinstance(key, tuple) else (key,)
         if len(key) > 2 or any(each is None for each in key):
-            return np.asarray(self)[key]
+            return np.asarray(self[:, :][key])
         channels, times = (slice(None) if each is ... else each for each in (*key, ...)[:2])
         if not isinstance(times, slice):
             times = np.flatnonzero(times) if np.asarray(times).dtype == bool else np.asarray(times)
             places = [range(self.shape[1])[time] for time in times.flat]
             columns = np.concatenate([self._read(0, 0), *(self._read(place, place + 1) for place in places)], axis=1)
-            return columns[channels, np.arange(times.size).reshape(times.shape)]
+            return np.asarray(columns[channels, np.arange(times.size).reshape(times.shape)])
         wanted = range(self.shape[1])[times]
         values = np.empty((*self._read(0, 0)[channels].shape[:-1], len(wanted)), np.complex64)
         count = max(1, _BLOCK_VALUES // (len(self) * abs(wanted.step)))

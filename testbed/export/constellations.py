@@ -1,6 +1,5 @@
 """A constellation in the forms that other tools take."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +37,8 @@ def write_constellation(points: Array, stem: Path) -> None:
     )
     write_whole(stem.with_name(f"{stem.name}.csv"), "label,bits,re,im\n" + "".join(rows))
 
-    file = io.BytesIO()
-    savemat(file, {"constellation": values, "labels": np.arange(float(points.size)), "bits": bits}, oned_as="column")
-    write_whole(stem.with_name(f"{stem.name}.mat"), file.getvalue())
+    arrays = {"constellation": points.astype(complex), "labels": np.arange(float(points.size)), "bits": bits}
+    savemat(stem.with_name(f"{stem.name}.mat"), arrays, oned_as="column")
 
     listed = ", ".join(f"{each.real:.9g}{each.imag:+.9g}j" for each in values)
     module = _GNU_RADIO.format(points=listed, symbol_map=list(range(points.size)))

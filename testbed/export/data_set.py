@@ -121,9 +121,10 @@ class _Packing:
             for run in self._runs
             if isinstance(setups := self._documents.get(run / "results.json", {}).get("setups"), dict)
             for name, setup in setups.items()
+            if isinstance(setup, dict)
         }
         for path in self._weights:
-            summary = export_weights(path, root / self._name(path), self._redactor).get("summary", {})
+            summary = export_weights(path, root / self._name(path), self._redactor)
             if "constellation" in summary:
                 constellations.setdefault(path.parent.parent / "constellations" / path.stem, summary["constellation"])
         for stem, points in constellations.items():

@@ -13,14 +13,14 @@ from testbed.export.redaction import Redactor
 
 
 def export_weights(source: Path, target: Path, redactor: Redactor) -> dict[str, Any]:
-    """Write the same tensors as .safetensors and as .pt, and their description as .json, which is returned."""
+    """Write the same tensors as .safetensors and as .pt, and their description as .json. Returns its summary."""
     import torch
     from safetensors.torch import save
 
     try:
         with safe_open(source, "pt") as file:
             description: dict[str, Any] = redactor.value(json.loads(file.metadata()["testbed"]))
-            tensors = file.get_tensors()
+            tensors, summary = file.get_tensors(), dict(description["summary"])
     except (KeyError, TypeError, ValueError, SafetensorError) as error:
         raise DataError(f"Cannot export the weights {source}: {error}. Restore the file, or remove it.") from error
     write_whole(target, save(tensors, {"testbed": json.dumps(description)}))
@@ -28,4 +28,4 @@ def export_weights(source: Path, target: Path, redactor: Redactor) -> dict[str, 
     # Only tensors, so that it opens with weights_only=True.
     torch.save(dict(tensors), state := io.BytesIO())
     write_whole(target.with_suffix(".pt"), state.getvalue())
-    return description
+    return summary

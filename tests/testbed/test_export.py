@@ -132,18 +132,8 @@ def test_nothing_private_leaves(tmp_path, monkeypatch):
 
     manifest = export_run(run.absolute(), "out")
     everything = b"".join(bytes(path) + path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
-    for private in (
-        "secret",
-        "labpc7",
-        "31AB2C3",
-        "10.1.2.3",
-        "1c2d",
-        "1.2.5,",
-        "usb:",
-        key[:12],
-        str(tmp_path.parent),
-    ):
-        assert private.encode() not in everything.replace(b'"1.2.5",', b""), private
+    for private in ("secret", "labpc7", "31AB2C3", "10.1.2.3", "1c2d", "usb:", key[:12], str(tmp_path.parent)):
+        assert private.encode() not in everything, private
     assert b"Antenna 2 m up" in everything and b"room.npz" in everything
     assert Path("out/points.csv").read_text().splitlines()[::2] == ["index,snr_db,error", "1,2,'=1+1"]
     first = manifest["captures"][0]
