@@ -51,6 +51,10 @@ def measure(request, preset="awgn", settings=None, **sim):
         return station.measure(request)
 
 
+def outcome(results):
+    return {key: value for key, value in results.items() if key not in ("started_utc", "folder", "seconds")}
+
+
 def as_options(settings):
     return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
 

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 import tomli_w
 from emulators.world import LoopbackServer, eventually
 from helpers import COMMAND
@@ -58,6 +59,32 @@ class Process:
         eventually(lambda: text in self.log or self.process.poll() is not None)
         assert text in self.log, self.log
         return True
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Process(*arguments, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+@pytest.fixture
+def serve(start):
+    """Starts a listening host, and returns it with the settings of a trainer that it lets in."""
+
+    def serve(settings=None, name="host", **options):
+        address = free_address()
+        host = start(name, ["serve"], link_settings(name, ["trainer"], listen=address) | (settings or {}), **options)
+        assert host.says("Offering")
+        return host, link_settings("trainer", [name], connect=address)
+
+    return serve
 
 
 class Relay:

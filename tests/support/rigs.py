@@ -47,6 +47,12 @@ def new_pluto(world, request):
     return lambda **options: pluto.EmulatedPluto(world, context, **options)
 
 
+@pytest.fixture
+def plutos(new_pluto):
+    tx, rx = new_pluto(), new_pluto()
+    return tx, rx, radio_config(transmitter(tx), receiver(rx), **{"radio.retune": False})
+
+
 @pytest.fixture(scope="session")
 def usrp_module(tmp_path_factory):
     if reason := usrp.why_unavailable():

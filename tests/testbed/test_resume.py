@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from helpers import TINY
+from helpers import TINY, outcome
 
 import testbed
 from testbed.experiments import training_loop
@@ -13,10 +13,6 @@ SETTINGS = TINY | {"output.checkpoint_s": 0, "channel_model.captures": 2, "compa
 
 class Killed(BaseException):
     pass
-
-
-def outcome(results):
-    return {key: value for key, value in results.items() if key not in ("started_utc", "folder", "seconds")}
 
 
 def fail_every(monkeypatch, owner, name, period):

@@ -1,0 +1,2 @@
+from hosts import serve, start  # noqa: F401
+from rigs import plutos  # noqa: F401
