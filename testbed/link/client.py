@@ -93,7 +93,7 @@ class Client:
                 elif now - absent_since > patience_s:
                     raise RadioError(
                         f"No radio host answered at {self._address} for {patience_s:g} s. Start `testbed serve` there, "
-                        "or check the network. The same command with the same --out resumes."
+                        "or check the network. A run resumes with the same command and --out."
                     )
                 elif now - absent_since > 2:
                     say_seldom(f"Waiting for the radio host at {self._address}")

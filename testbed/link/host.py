@@ -54,8 +54,8 @@ class Host:
                 self._step()
 
     def _open(self, hello: Hello) -> Service:
-        """Real radios stay open between holders. The simulator takes each holder's seed."""
-        if self._service is None or (self._config.radio.is_simulated and hello != self._opened_for):
+        """Each holder gets a fresh station, as in a local run: its own seed, and gain and offset found anew."""
+        if self._service is None or (hello.wants == "station" and hello != self._opened_for):
             self._close()
             self._service, self._opened_for = SERVICES[hello.wants](self._config, hello, self._radios), hello
         return self._service
