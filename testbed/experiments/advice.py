@@ -5,12 +5,16 @@ from typing import Any
 
 from testbed.config import Config
 
+OVERDRIVEN, TOO_LOW = "receiver overdriven", "level too low"
+
 _MAX_COMPRESSION_DB = -22.0
 _MAX_INTERFERENCE_DB = -20.0
 _MAX_BEYOND_PREFIX = 0.02
 _MAX_BLOCK_ERROR_RATE = 0.02
 _MIN_LEVEL_DBFS = -55.0
 _DEAD_CHANNEL_DB = 30.0
+# Below this, few frames are found, and their noise passes for compression or echoes.
+_MIN_SNR_TO_JUDGE_DB = 3.0
 
 
 def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> dict[str, str]:
@@ -18,7 +22,7 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
     # Clipping spoils every other figure.
     if figures["clipped_share"] > figures["max_clipped_share"]:
         return {
-            "receiver overdriven": f"{figures['clipped_share']:.2%} of the values are at full "
+            OVERDRIVEN: f"{figures['clipped_share']:.2%} of the values are at full "
             "scale. Lower radio.rx.gain_db "
             'or set it to "auto". If it is at its lowest, lower radio.tx.gain_db or add an attenuator.'
         }
@@ -29,7 +33,7 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
         and figures["evm_db"] > _MAX_COMPRESSION_DB + 2
     ):
         return {
-            "level too low": f"At {figures['level_dbfs'][0]:.0f} dBFS, the signal spans only "
+            TOO_LOW: f"At {figures['level_dbfs'][0]:.0f} dBFS, the signal spans only "
             "a few of the converter's steps. "
             'Raise radio.rx.gain_db or set it to "auto".'
         }
@@ -95,14 +99,15 @@ def _absence(figures: dict[str, Any], sample_rate_hz: float, explained: bool) ->
 
 
 def _faults(figures: dict[str, Any], config: Config) -> Iterator[tuple[str, str]]:
-    if figures["compression_db"] > _MAX_COMPRESSION_DB:
+    is_clear = figures["snr_db"] > _MIN_SNR_TO_JUDGE_DB
+    if is_clear and figures["compression_db"] > _MAX_COMPRESSION_DB:
         yield (
             "transmitter compressing",
             f"Third-order distortion is at {figures['compression_db']:.0f} dB. Lower "
             "radio.tx.gain_db by 5 dB or more, or raise "
             "frame.backoff_db. If that does not help, it is the receiver's amplifier: lower radio.rx.gain_db.",
         )
-    if figures["echoes_beyond_prefix"] > _MAX_BEYOND_PREFIX:
+    if is_clear and figures["echoes_beyond_prefix"] > _MAX_BEYOND_PREFIX:
         yield (
             "echoes longer than the prefix",
             f"Echoes span {figures['echo_span_samples']} samples, and frame.prefix is {config.frame.prefix}. "

@@ -6,6 +6,7 @@ import numpy as np
 
 from testbed.captures.capture import Capture
 from testbed.captures.request import CodedFrames, RawWaveform, Request
+from testbed.captures.schema import Array
 from testbed.config import Config
 from testbed.experiments.advice import advise
 from testbed.experiments.bench import Bench, Inputs
@@ -13,7 +14,7 @@ from testbed.experiments.error_counting import Tally, count_errors
 from testbed.models.decoding.frames import decode_frames, exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
-from testbed.radio.station import CLIPPING, RejectedCapture, short_sounding
+from testbed.radio.station import CLIPPING, RejectedCapture, StationInfo, short_sounding
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.payload import block_layout
@@ -31,16 +32,21 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     return config
 
 
+def clipped_capture(error: RejectedCapture) -> Capture:
+    """Clipped samples are no use for anything else, but they are what a diagnosis is there to see."""
+    if error.capture is None or CLIPPING not in error.faults:
+        raise error
+    return error.capture
+
+
 def _measure(bench: Bench, request: Request, name: str) -> Capture:
-    """Clipped samples are no use for anything else, but they are what this command is there to see."""
     try:
         # Never taken from an earlier try in this folder: the link may have been mended since.
         capture = bench.measure(request)
     except RejectedCapture as error:
-        if error.capture is None or CLIPPING not in error.faults:
-            raise
-        bench.note(error.capture, error.faults)
-        return error.capture
+        capture = clipped_capture(error)
+        bench.note(capture, error.faults)
+        return capture
     bench.folder.keep(capture, name)
     return capture
 
@@ -50,10 +56,20 @@ def run(bench: Bench) -> dict[str, Any]:
     count = max(2, min(_FRAMES, _MAX_SAMPLES // config.frame.length))
     request = bench.frames(qam(config.autoencoder.bits_per_symbol), count, bench.seed("check"))
     capture = _measure(bench, request, "frames")
-    idle = _measure(
-        bench, RawWaveform(samples=np.zeros(_IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle"
-    ).samples[0]
-    settings, samples = capture.settings, capture.samples
+    idle = _measure(bench, RawWaveform(samples=np.zeros(_IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle")
+    results, reception = link_figures(capture, idle.samples[0], config, bench.station.info)
+    if reception:
+        results |= _array(bench, capture)
+    problems = advise(results, config, capture.settings.sample_rate_hz)
+    return results | {"problems": problems, "ok": not problems}
+
+
+def link_figures(
+    capture: Capture, idle: Array, config: Config, station: StationInfo
+) -> tuple[dict[str, Any], Reception | None]:
+    """What `advise` needs, from a capture of coded frames and [sample] recorded with the transmitter off."""
+    settings, samples, request = capture.settings, capture.samples, capture.request
+    assert isinstance(request, CodedFrames)
     rate, reception = settings.sample_rate_hz, receive(samples, request)
 
     tally, layout = Tally(), block_layout(request.code, request.bits_per_symbol)
@@ -63,14 +79,14 @@ def run(bench: Bench) -> dict[str, Any]:
     heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))
     frequencies, density = diagnosis.spectrum(samples[0])
     results: dict[str, Any] = {
-        "frames_sent": count,
-        "frames_found": count - tally.lost_frames,
+        "frames_sent": request.count,
+        "frames_found": request.count - tally.lost_frames,
         "blocks": blocks,
         "block_errors": sum(tally.block_errors[0]),
         "block_error_rate": sum(tally.block_errors[0]) / blocks,
         "level_dbfs": [decibels(level) for level in power(samples).mean(axis=1)],
         "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
-        "max_clipped_share": bench.station.info.max_clipped_share,
+        "max_clipped_share": station.max_clipped_share,
         "rx_gain_db": settings.receiver["gain_db"],
         "rise_db": decibels(heard / (quiet + 1e-20)),
         "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard, 1e-20)),
@@ -89,9 +105,7 @@ def run(bench: Bench) -> dict[str, Any]:
     if reception:
         symbols = reception.symbols.ravel()[:_PLOTTED_SYMBOLS]
         results["plots"]["symbols"] = np.round(np.c_[symbols.real, symbols.imag].astype(float), 3).tolist()
-        results |= _array(bench, capture)
-    problems = advise(results, config, rate)
-    return results | {"problems": problems, "ok": not problems}
+    return results, reception
 
 
 def _quality(capture: Capture, request: CodedFrames, reception: Reception) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from safetensors import safe_open
-from safetensors.torch import save
 
 from testbed.captures.files import write_whole
 from testbed.captures.schema import Array
@@ -63,12 +62,20 @@ def _from_json(table: dict[str, Any]) -> Any:
 
 
 def save_checkpoint(path: Path, trainers: list[Trainer], record: Record) -> None:
+    # The monitor reads checkpoints without torch.
+    from safetensors.torch import save
+
     tensors = {
         prefix + name: tensor.detach().cpu().clone().contiguous()
         for prefix, part in _parts(trainers).items()
         for name, tensor in part.state_dict().items()
     }
     write_whole(path, save(tensors, {"record": json.dumps(vars(record), default=_to_json)}))
+
+
+def read_history(path: Path) -> dict[str, Any]:
+    with safe_open(path, "np") as file:
+        return Record(figures=json.loads(file.metadata()["record"])["figures"]).history()
 
 
 def load_checkpoint(path: Path, trainers: list[Trainer]) -> Record:

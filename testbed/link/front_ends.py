@@ -49,7 +49,8 @@ class RemoteReceiver:
         self._gain_db: float | None = None
 
     def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]:
-        low, high = self._client.ask(messages.GainRange(center_frequency_hz=center_frequency_hz))[0].values["range_db"]
+        reply, _ = self._client.ask(messages.GainRange(center_frequency_hz=center_frequency_hz))
+        low, high = messages.values_of(reply, messages.GainRangeValues).range_db
         return low, high
 
     def set_gain(self, gain_db: float) -> None:
@@ -59,4 +60,8 @@ class RemoteReceiver:
     def record(self, count: int, take: Take) -> Recorded:
         call = messages.Record(count=count, center_frequency_hz=take.center_frequency_hz, gain_db=self._gain_db)
         reply, blob = self._client.ask(call)
-        return Recorded(messages.integers_of(reply, blob, self.converter_bits), **reply.values)
+        values = messages.values_of(reply, messages.RecordValues)
+        integers = messages.integers_of(reply, blob, self.converter_bits)
+        if integers.shape[:2] != (self.channels, count):
+            raise messages.MalformedMessage("The radio host answered with another recording than was asked for.")
+        return Recorded(integers, values.settings.model_dump(), values.overflow_flagged)

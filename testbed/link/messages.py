@@ -1,6 +1,6 @@
 """What the two sides say to each other: typed, versioned msgpack. Samples travel beside it, as a blob."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgpack
 import numpy as np
@@ -15,6 +15,7 @@ from testbed.radio.station import MAX_CAPTURE_SAMPLES, StationInfo
 
 VERSION = 1
 
+Values = TypeVar("Values", bound=Schema)
 Frequency = Annotated[float, Field(gt=0, le=1e12)]
 Count = Annotated[int, Field(ge=1, le=MAX_CAPTURE_SAMPLES)]
 
@@ -90,6 +91,19 @@ class Record(Call):
     gain_db: float | None = None
 
 
+class GainRangeValues(Schema):
+    range_db: list[float] = Field(min_length=2, max_length=2)
+
+
+class ReceiverReadback(Schema, extra="allow"):
+    center_frequency_hz: Frequency
+
+
+class RecordValues(Schema):
+    settings: ReceiverReadback
+    overflow_flagged: bool
+
+
 class Problem(Schema):
     kind: Literal["busy", "config", "protocol", "radio", "rejected", "stream"]
     text: str
@@ -140,11 +154,22 @@ def decode(header: bytes, blob: Array) -> Message:
     if isinstance(request, dict) and isinstance(request.get("samples"), dict):
         request["samples"]["cf32_le"] = blob
     try:
-        return _MESSAGE.validate_python(body)
+        # A number too large for a sample becomes infinite, and is refused as that.
+        with np.errstate(over="ignore"):
+            return _MESSAGE.validate_python(body)
     except ValidationError as error:
         first, call_id = error.errors()[0], body.get("id")
         text = f"A message was refused: {'.'.join(map(str, first['loc']))!r:.100}: {first['msg']:.200}"
         raise MalformedMessage(text, call_id if type(call_id) is int else None) from None
+
+
+def values_of(reply: Reply, kind: type[Values]) -> Values:
+    try:
+        return kind.model_validate(reply.values)
+    except ValidationError:
+        raise MalformedMessage(
+            "The radio host's answer does not fit the question. Install the same release on both sides."
+        ) from None
 
 
 def integers_of(reply: Reply, blob: Array, converter_bits: int) -> Array:

@@ -34,6 +34,7 @@ def test_a_good_link_has_no_problems(settings):
     [
         ({"sim.snr_db": -40}, "no signal", "antennas"),
         ({"sim.snr_db": 4}, "poor signal", "Raise radio.tx.gain_db"),
+        ({"sim.snr_db": -3}, "poor signal", "Raise radio.tx.gain_db"),
         ({"sim.phase_noise_hz": 3e3}, "poor signal", "phase noise"),
         ({"sim.level_dbfs": -72}, "level too low", "Raise radio.rx.gain_db"),
         ({"radio.rx.gain_db": 20}, "receiver overdriven", "Lower radio.rx.gain_db"),

@@ -1,0 +1,81 @@
+// The page of a run, or of the runs below a folder: progress, training curves, and results once there are any.
+
+import { axis, byId, element, follow, plot, setStatus } from "./page.js";
+
+const STATUSES = {
+  running: ["is under way.", "good"],
+  finished: ["has finished.", "good"],
+  stopped: ["is unfinished, and not running. The same command with the same --out resumes it.", "poor"],
+};
+const UNITS = { bmi: "BMI, bits a symbol", loss: "Loss" };
+const drawn = {};
+
+// Redrawing what has not changed would close an open list, and undo a zoom.
+function ifChanged(name, value, redraw) {
+  const text = JSON.stringify(value);
+  if (drawn[name] !== text) redraw(value);
+  drawn[name] = text;
+}
+
+function showChoice(runs) {
+  const [select, chosen] = [byId("run"), byId("run").value];
+  const options = runs.map(({ name, status }) => new Option(`${name} (${status})`, name, false, name === chosen));
+  select.replaceChildren(new Option("The latest", ""), ...options);
+  const count = (status) => `${runs.filter((run) => run.status === status).length} ${status}`;
+  byId("counts").textContent = Object.keys(STATUSES).map(count).join(", ");
+  byId("choice").hidden = runs.length < 2;
+}
+
+function bar(run, { description, done, total, remaining_s }) {
+  const left = remaining_s < 90 ? `${Math.ceil(remaining_s)} s` : `${Math.round(remaining_s / 60)} min`;
+  const text = `${run === "." ? "" : `${run}: `}${description}, ${done} of ${total}${remaining_s ? `, ${left} left` : ""}`;
+  return element("label", {}, element("progress", { max: total, value: done }), text);
+}
+
+function showTables(tables) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const parts = tables.flatMap(({ title, header, rows, note }) => [
+    element("h2", {}, title),
+    element("table", {}, row("th", header), ...rows.map((cells) => row("td", cells))),
+    element("p", { className: "note" }, note),
+  ]);
+  byId("tables").replaceChildren(...parts);
+}
+
+function makeFigures(titles) {
+  byId("curves").querySelectorAll("figure > div").forEach((old) => Plotly.purge(old));
+  const figures = titles.map((title) => element("figure", {}, element("figcaption", {}, title), element("div", {})));
+  byId("curves").replaceChildren(...figures);
+}
+
+// Names come from files, so they go into captions as text: Plotly would read markup in them.
+function showCurves(curves) {
+  ifChanged("figures", curves.map(({ setup, figure }) => `${setup}: ${figure.split("/")[0]}`), makeFigures);
+  byId("curves").querySelectorAll("figure > div").forEach((target, index) => {
+    const { figure, rows } = curves[index];
+    const trace = { x: rows.map(([step]) => step), y: rows.map(([, value]) => value) };
+    plot(target, [{ ...trace, mode: rows.length > 30 ? "lines" : "lines+markers" }], {
+      xaxis: axis("Step"),
+      yaxis: axis(UNITS[figure.split("/").pop()] ?? "Value"),
+      uirevision: true,
+    });
+  });
+}
+
+function showAll(runs, { tables = [], curves = [] }) {
+  byId("tasks").replaceChildren(...runs.flatMap((run) => run.tasks.map((task) => bar(run.name, task))));
+  ifChanged("tables", tables, showTables);
+  ifChanged("curves", curves, showCurves);
+}
+
+function show({ folder, runs, shown }) {
+  const [text, tone] = STATUSES[shown.status];
+  const name = shown.name === "." ? "The run" : shown.name;
+  if (shown.problem) setStatus(`${name}: ${shown.problem}`, "bad");
+  else setStatus(`${name} (${shown.experiment}, started ${shown.started_utc}) ${text}`, tone);
+  byId("source").textContent = folder;
+  ifChanged("choice", runs.map(({ name, status }) => ({ name, status })), showChoice);
+  showAll(runs, shown);
+}
+
+follow({ show, clear: () => showAll([], {}), query: () => ({ run: byId("run").value }), pauseMs: 500, timeoutMs: 15000 });

@@ -1,0 +1,122 @@
+"""What the runs in and below a folder are doing. Nothing is written, and no run's lock is touched."""
+
+import json
+import os
+import time
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from testbed.captures.errors import DataError
+from testbed.experiments.checkpoint import read_history
+from testbed.progress import ACTIVITY_FILE
+from testbed.report.tables import curves, summary_tables
+from testbed.run_folder import read_results
+
+MAX_FOLDERS = 50_000
+# A run reports every second. The rest allows for a busy machine, or a file server's clock.
+_ALIVE_FOR_S = 10.0
+# A run's own folders, which hold no runs, but may hold a million files.
+_NOT_SEARCHED = {"captures", "curves", "figures", "weights"}
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, SafetensorError)
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    status: str
+    changed_at: float
+    tasks: list[dict[str, Any]]
+
+
+class RunView:
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise DataError(f"{folder} is not a folder. Give a run's or a campaign's --out, or none to see the link.")
+        self._folder = folder
+        self._find()
+
+    def state(self, query: dict[str, str]) -> dict[str, Any]:
+        """All runs, with the details of the one named `run`, or else of the latest that is under way."""
+        try:
+            paths = self._find()
+        except DataError as error:
+            return {"status": "error", "message": str(error)}
+        if not (runs := [_look_at(name, path) for name, path in paths.items()]):
+            return {"status": "waiting", "message": f"No run has started in {_printable(self._folder)} yet."}
+        shown = max(runs, key=lambda run: (run.name == query.get("run"), run.status == "running", run.changed_at))
+        return {
+            "status": "read",
+            "folder": _printable(self._folder),
+            "runs": [vars(run) for run in runs],
+            "shown": vars(shown) | _details(paths[shown.name]),
+        }
+
+    def _find(self) -> dict[str, Path]:
+        paths = {}
+        for count, (parent, folders, names) in enumerate(os.walk(self._folder)):
+            if count > MAX_FOLDERS:
+                raise DataError(f"{self._folder} holds over {MAX_FOLDERS} folders. Give one that is nearer to the run.")
+            is_run = "run.json" in names
+            folders[:] = sorted(name for name in folders if name[0] != "." and not (is_run and name in _NOT_SEARCHED))
+            if is_run:
+                paths[_printable(os.path.relpath(parent, self._folder))] = Path(parent)
+        return paths
+
+
+def _printable(path: str | Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _changed_at(path: Path) -> float:
+    """0 for a file that is not there, as any may cease to be while the run goes on."""
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
+
+
+def _look_at(name: str, folder: Path) -> _Run:
+    if finished_at := _changed_at(folder / "results.json"):
+        return _Run(name, "finished", finished_at, [])
+    started_at = _changed_at(folder / "run.json")
+    if time.time() - _changed_at(folder / ACTIVITY_FILE) > _ALIVE_FOR_S:
+        return _Run(name, "stopped", started_at, [])
+    try:
+        return _Run(name, "running", started_at, json.loads((folder / ACTIVITY_FILE).read_bytes()))
+    except _DAMAGE:
+        return _Run(name, "running", started_at, [])
+
+
+def _details(folder: Path) -> dict[str, Any]:
+    try:
+        description = json.loads((folder / "run.json").read_bytes())
+        details = {key: description.get(key) for key in ("experiment", "started_utc")}
+        if finished_at := _changed_at(folder / "results.json"):
+            return details | _finished(folder, finished_at)
+        checkpoints = sorted((folder / "progress").glob("*.checkpoint"))
+        return details | {"curves": [each for path in checkpoints for each in _so_far(path, _changed_at(path))]}
+    except _DAMAGE as error:
+        return {"problem": f"Cannot read this run: {error}"}
+
+
+# The time is there to tell one version of a file from the next.
+@lru_cache(maxsize=32)
+def _so_far(checkpoint: Path, changed_at: float) -> list[dict[str, Any]]:
+    history = read_history(checkpoint)
+    return [{"setup": checkpoint.stem, "figure": figure, "rows": rows} for figure, rows in history.items()]
+
+
+@lru_cache(maxsize=8)
+def _finished(folder: Path, changed_at: float) -> dict[str, Any]:
+    results = read_results(folder)
+    lines: dict[tuple[str, str], list[list[float]]] = {}
+    for row in curves(results).get("training", []):
+        lines.setdefault((row["setup"], row["figure"]), []).append([row["step"], row["value"]])
+    return {
+        "curves": [{"setup": setup, "figure": figure, "rows": rows} for (setup, figure), rows in lines.items()],
+        "tables": [asdict(table) for table in summary_tables(results)],
+    }

@@ -1,0 +1,85 @@
+"""Following run folders, which the monitor may only read."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from emulators.world import eventually
+from helpers import ROOT, TINY
+
+import testbed
+from testbed.experiments import training_loop
+from testbed.monitor import runs
+from testbed.monitor.runs import RunView
+from testbed.progress import ACTIVITY_FILE, reporting_to, track
+
+STORED = ROOT / "tests/stored/v1"
+
+
+def test_a_run_is_followed_while_it_holds_its_lock_and_to_its_end(monkeypatch):
+    seen, save = [], training_loop.save_checkpoint
+    Path("run").mkdir()
+    view = RunView(Path("run"))
+    assert view.state({})["status"] == "waiting"
+    monkeypatch.setattr(training_loop, "save_checkpoint", lambda *each: (save(*each), seen.append(view.state({}))))
+    history = testbed.run("train", TINY | {"output.checkpoint_s": 0}, out="run")["setups"]["rl"]["history"]
+
+    assert {state["shown"]["status"] for state in seen} == {"running"}
+    counts = [sum(len(curve["rows"]) for curve in state["shown"]["curves"]) for state in seen]
+    assert counts == sorted(counts)
+    assert len(set(counts)) > 3
+    finished = view.state({})["shown"]
+    for shown in (seen[-1]["shown"], finished):
+        assert {curve["figure"]: curve["rows"] for curve in shown["curves"]} == history
+    assert (finished["status"], finished["tables"][0]["title"]) == ("finished", "Autoencoder")
+    assert not Path("run", ACTIVITY_FILE).exists()
+
+
+def test_progress_counts_from_where_a_resumed_loop_began():
+    shutil.copy(STORED / "run.json", "run.json")
+    view = RunView(Path())
+    with reporting_to(Path()):
+        for step in track(range(40, 100), "Recording"):
+            if step == 42:
+                eventually(lambda: [task["done"] for task in view.state({})["shown"]["tasks"]] == [42])
+                assert view.state({})["shown"]["tasks"][0]["total"] == 100
+    assert view.state({})["shown"]["status"] == "stopped"
+
+
+def test_nested_runs_are_found_told_apart_and_left_untouched():
+    names = ["points/0", "points/1", "points/more/2", "points/more/3"]
+    for name in names:
+        shutil.copytree(STORED, Path("campaign", name))
+    shutil.copy(STORED / "run.json", "campaign/run.json")
+    for name in names[1:3]:
+        Path("campaign", name, "results.json").unlink()
+        Path("campaign", name, ACTIVITY_FILE).write_text("[]")
+    os.utime(Path("campaign", names[2], ACTIVITY_FILE), (0, 0))
+    Path("campaign/points/loop").symlink_to("..")
+
+    def listing():
+        return {path: path.lstat().st_mtime_ns for path in Path("campaign").rglob("*")}
+
+    before, view = listing(), RunView(Path("campaign"))
+    statuses = {run["name"]: run["status"] for run in view.state({})["runs"]}
+    assert statuses == dict(zip([".", *names], ["stopped", "finished", "running", "stopped", "finished"], strict=True))
+    assert view.state({})["shown"]["name"] == view.state({"run": "../.."})["shown"]["name"] == "points/1"
+    assert view.state({"run": "points/0"})["shown"]["curves"]
+    assert listing() == before
+
+
+@pytest.mark.parametrize("content", [b"", b"[1]", b'{"format_version": 1}', b"\xff" * 9, b"[" * 10**5], ids=len)
+@pytest.mark.parametrize("name", ["results.json", "progress/rl.checkpoint"])
+def test_a_damaged_file_is_named(name, content):
+    Path("progress").mkdir()
+    shutil.copy(STORED / "run.json", "run.json")
+    Path(name).write_bytes(content)
+    assert "Cannot read this run" in RunView(Path()).state({})["shown"]["problem"]
+
+
+def test_a_folder_that_is_too_wide_is_refused(monkeypatch):
+    monkeypatch.setattr(runs, "MAX_FOLDERS", 2)
+    Path("a/b/c").mkdir(parents=True)
+    with pytest.raises(testbed.DataError, match="over 2 folders"):
+        RunView(Path())
