@@ -67,7 +67,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         os.chdir(folder)
         rate(browser, "Simulator", {})
-        rate(browser, "Simulator, monitor.updates_per_s = 60", {"monitor.updates_per_s": 60})
         rate(browser, "Simulator, every block failing", {"sim.snr_db": 2})
         rate(browser, "Simulator, no signal", {"sim.snr_db": -40})
         rate(browser, "Simulator, FFT 1024", {"frame.fft_size": 1024})

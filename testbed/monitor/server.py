@@ -12,6 +12,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
+from jinja2 import Environment
 from pydantic_core import to_json
 
 from testbed.captures.errors import ConfigError
@@ -39,13 +40,13 @@ def _page_files(view: View) -> dict[str, tuple[str, bytes]]:
         raise ConfigError("The monitor needs plotly, from the extra `monitor`: run `pip install plotly`.") from None
     own = files(__package__)
     sources = {
-        "/": ("html", own / f"{view}.html"),
         "/page.css": ("css", own / "page.css"),
         "/page.js": ("javascript", own / "page.js"),
         f"/{view}.js": ("javascript", own / f"{view}.js"),
         "/plotly.js": ("javascript", library),
     }
-    return {path: (f"text/{kind}; charset=utf-8", file.read_bytes()) for path, (kind, file) in sources.items()}
+    page = Environment(autoescape=True).from_string((own / "page.html.jinja").read_text("utf-8")).render(view=view)
+    return {"/": ("html", page.encode())} | {path: (kind, file.read_bytes()) for path, (kind, file) in sources.items()}
 
 
 class _Server(ThreadingTCPServer):
@@ -81,7 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self.send_error(HTTPStatus.FORBIDDEN, "Open the monitor as 127.0.0.1 or localhost")
         elif path in self.server.files:
-            self._send(*self.server.files[path])
+            kind, content = self.server.files[path]
+            self._send(f"text/{kind}; charset=utf-8", content)
         elif path != "/state":
             self.send_error(HTTPStatus.NOT_FOUND)
         elif STATE_HEADER not in self.headers:
