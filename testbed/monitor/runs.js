@@ -21,7 +21,8 @@ function showChoice(runs) {
   const [select, chosen] = [byId("run"), byId("run").value];
   const options = runs.map(({ name, status }) => new Option(`${name} (${status})`, name, false, name === chosen));
   select.replaceChildren(new Option("The latest", ""), ...options);
-  const count = (status) => `${runs.filter((run) => run.status === status).length} ${status}`;
+  const below = runs.filter(({ name }) => name !== ".");
+  const count = (status) => `${below.filter((run) => run.status === status).length} ${status}`;
   byId("counts").textContent = Object.keys(STATUSES).map(count).join(", ");
   byId("choice").hidden = runs.length < 2;
 }

@@ -47,7 +47,11 @@ class RunView:
             return {"status": "error", "message": str(error)}
         if not (runs := [_look_at(name, path) for name, path in paths.items()]):
             return {"status": "waiting", "message": f"No run has started in {_printable(self._folder)} yet."}
-        shown = max(runs, key=lambda run: (run.name == query.get("run"), run.status == "running", run.changed_at))
+        # A campaign's own folder is a run too, but the curves are in its points.
+        shown = max(
+            runs,
+            key=lambda run: (run.name == query.get("run"), run.name != ".", run.status == "running", run.changed_at),
+        )
         return {
             "status": "read",
             "folder": _printable(self._folder),
