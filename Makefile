@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: faults bench radio-host docs demo test lint setup
+.PHONY: soak faults bench radio-host docs demo test lint setup
 
 demo: setup
 	$(BIN)/testbed demo
@@ -21,7 +21,7 @@ setup: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[pluto]' --group dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[pluto,cluster,monitor]' --group dev
 	touch $@
 
 # Rewrites the two files that are made from the settings' own descriptions.
@@ -41,3 +41,7 @@ bench: setup
 
 faults: setup
 	$(BIN)/python tests/support/faults.py
+	$(BIN)/python tests/support/campaigns.py
+
+soak: setup
+	$(BIN)/python tests/support/soak.py

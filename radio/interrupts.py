@@ -33,12 +33,25 @@ def exit_through_cleanup() -> Iterator[None]:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Signals wait until the block ends, so that a second Ctrl-C cannot leave a transmitter half off."""
+def _put_off(numbers: list[int]) -> Iterator[None]:
     waiting: list[int] = []
     try:
-        with _handled([signal.SIGINT, *_ENDING], lambda number, _: waiting.append(number)):
+        with _handled(numbers, lambda number, _: waiting.append(number)):
             yield
     finally:
         if waiting:
             signal.raise_signal(waiting[0])
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Signals wait until the block ends, so that a second Ctrl-C cannot leave a transmitter half off."""
+    with _put_off([signal.SIGINT, *_ENDING]):
+        yield
+
+
+@contextmanager
+def unsuspended() -> Iterator[None]:
+    """Ctrl-Z waits until the block ends, since a Pluto goes on transmitting while its program is suspended."""
+    with _put_off([signal.SIGTSTP] if hasattr(signal, "SIGTSTP") else []):
+        yield

@@ -15,7 +15,7 @@ from testbed.captures.request import RawWaveform, Request, Sounding, transmit_ch
 from testbed.captures.schema import Schema
 from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter
 from testbed.radio.integrity import clipped_shares, find_break
-from testbed.radio.interrupts import uninterrupted
+from testbed.radio.interrupts import uninterrupted, unsuspended
 from testbed.radio.rig import open_rig
 from testbed.radio.settings import RadioSettings
 from testbed.radio.simulator.settings import SimSettings
@@ -185,6 +185,7 @@ class LocalStation:
             faults[fault] += 1
         raise RejectedCapture(dict(faults), capture)
 
+    @unsuspended()
     def _try(self, request: Request, retune_ratio: float, discarded: dict[str, int]) -> tuple[Capture, bool]:
         waveform, frequency_hz = waveform_of(request), request.center_frequency_hz or self.radio.center_frequency_hz
         take = Take(frequency_hz + round(frequency_hz * retune_ratio), request.seed, request.frame.length)

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from testbed.captures.capture import Capture
     from testbed.captures.errors import ConfigError, DataError, RadioError, TestbedError, TrainingError
+    from testbed.captures.recordings.constellations import read_constellation
+    from testbed.captures.recordings.reader import read_recording
     from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat, RawWaveform, Sounding
     from testbed.captures.storage import read_capture, write_capture
     from testbed.config_file import load_config
+    from testbed.experiments.fit import fit_recordings
     from testbed.experiments.runner import run
+    from testbed.export.data_set import export_run
     from testbed.models.autoencoder.setups import register_setup
     from testbed.models.channels.fitting import fit_channel_model, register_channel_model
     from testbed.models.decoding.counting import LdpcCode
@@ -23,10 +27,14 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "captures.capture": ["Capture"],
     "captures.errors": ["ConfigError", "DataError", "RadioError", "TestbedError", "TrainingError"],
+    "captures.recordings.constellations": ["read_constellation"],
+    "captures.recordings.reader": ["read_recording"],
     "captures.request": ["CodedFrames", "CodeFormat", "FrameFormat", "RawWaveform", "Sounding"],
     "captures.storage": ["read_capture", "write_capture"],
     "config_file": ["load_config"],
+    "experiments.fit": ["fit_recordings"],
     "experiments.runner": ["run"],
+    "export.data_set": ["export_run"],
     "models.autoencoder.setups": ["register_setup"],
     "models.channels.fitting": ["fit_channel_model", "register_channel_model"],
     "models.decoding.counting": ["LdpcCode"],
@@ -40,9 +48,9 @@ _EXPORTS = {
 
 __all__ = [
     "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "RadioError",
-    "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel",
-    "find_frames", "fit_channel_model",
-    "load_channel_model", "load_config", "normalise", "open_station", "qam", "read_capture", "register_channel_model",
+    "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel", "export_run",
+    "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model", "load_config", "normalise",
+    "open_station", "qam", "read_capture", "read_constellation", "read_recording", "register_channel_model",
     "register_estimator", "register_setup", "run", "write_capture",
 ]  # fmt: skip
 

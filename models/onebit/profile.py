@@ -70,9 +70,10 @@ class DelayProfile:
         """`overlaps` [subcarrier, user, user] holds the pilots' inner products."""
         size, users, _ = overlaps.shape
         energies = np.diagonal(overlaps, 0, 1, 2).real
-        self.paths = _paths(delays, energies.any(axis=1))
+        used = np.asarray(energies.any(axis=1))
+        self.paths = _paths(delays, used)
         count = self.paths.shape[1]
-        seen = self.paths * energies.any(axis=1)[:, None]
+        seen = self.paths * used[:, None]
         if size < count:
             strengths, basis = np.linalg.eigh(seen @ seen.conj().T)
         else:

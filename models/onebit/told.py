@@ -25,7 +25,7 @@ def full_ep(signs: Array, pilots: Array, prior: Prior, context: Context) -> Arra
 def _posterior_mean(matrix: Array, signs: Array) -> Array:
     rows = (matrix * signs[:, None])[(signs != 0) & matrix.any(axis=1)]
     precisions, shifts, mean = np.zeros(len(rows)), np.zeros(len(rows)), np.zeros(matrix.shape[1])
-    root = np.eye(matrix.shape[1])
+    root: Array = np.eye(matrix.shape[1])
     for _ in range(_ROUNDS):
         whitened = rows @ root
         variances = np.vecdot(whitened, whitened)

@@ -121,7 +121,7 @@ def align_signs(signs: Array, request: Sounding) -> Alignment | None:
     """What a receiver with nothing but signs finds. None if it finds no frame."""
     centred = without_dc(signs)
     located = locate(centred, request)
-    return located and _align(centred, request, located)[0]
+    return _align(centred, request, located)[0] if located else None
 
 
 def with_reference(

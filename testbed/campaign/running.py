@@ -19,7 +19,7 @@ from testbed.campaign.point import folder_of, is_finished, run_point
 from testbed.campaign.radios import check_stations
 from testbed.captures.errors import TestbedError
 from testbed.config import Config
-from testbed.progress import say
+from testbed.progress import reporting_to, say
 from testbed.report.campaign_tables import describe_point
 from testbed.report.page import write_report
 from testbed.run_folder import RunFolder, read_results
@@ -60,6 +60,7 @@ def run_campaign(config: Config, inputs: dict[str, Path], out: Path | None) -> d
     described = {name: str(path) for name, path in plan.points[0].inputs.items()}
     with ExitStack() as resources:
         folder = RunFolder("campaign", config, described, out, resources, plan.description)
+        resources.enter_context(reporting_to(folder.path))
         results = _Campaign(config, plan, folder, resources).run()
     return results | {"folder": str(folder.path)}
 

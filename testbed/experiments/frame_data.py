@@ -91,7 +91,7 @@ def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
 def adopt_stored_format(config: Config, folder: Path) -> Config:
     """Stored captures decide the frame, the code and the constellation's size."""
     frames = stored_frames(folder)
-    first, usable = next(iter(frames.values())), len(frames) - _held_out_count(len(frames))
+    first, usable = next(iter(frames.values())), len(frames) - held_out_count(len(frames))
     stored = {f"{section}.{key}": value for section in ("frame", "code") for key, value in getattr(first, section)}
     stored["autoencoder.bits_per_symbol"] = first.bits_per_symbol
     for key, value in config.given.items():
@@ -106,7 +106,7 @@ def adopt_stored_format(config: Config, folder: Path) -> Config:
     return load_config(counts | stored, config.given)
 
 
-def _held_out_count(captures: int) -> int:
+def held_out_count(captures: int) -> int:
     return max(1, round(captures * _HELD_OUT_SHARE))
 
 
@@ -116,7 +116,7 @@ class StoredSource:
     def __init__(self, bench: Bench, folder: Path) -> None:
         self._bench, self._requests = bench, stored_frames(folder)
         self._paths, self.airtimes_s = list(self._requests), dict[str, float]()
-        self._split = len(self._paths) - _held_out_count(len(self._paths))
+        self._split = len(self._paths) - held_out_count(len(self._paths))
 
     def announce(self, proposal: Proposal, stage: str, step: int) -> None:
         """Files need no notice."""

@@ -12,6 +12,7 @@ from testbed.config_file import ConfigSource, load_config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.link.keys import load_keys
 from testbed.models.names import look_up
+from testbed.progress import reporting_to
 from testbed.run_folder import RunFolder
 
 OptionalPath = str | PathLike[str] | None
@@ -77,6 +78,7 @@ def execute(experiment: str, prepared: Config, given: dict[str, Path], out: Path
     module = import_module(f"testbed.experiments.{experiment}")
     with ExitStack() as resources:
         folder = RunFolder(experiment, prepared, {name: str(path) for name, path in given.items()}, out, resources)
+        resources.enter_context(reporting_to(folder.path))
         with ExitStack() as radios:
             results = module.run(Bench(prepared, Inputs(**given), folder, radios))
         return folder.finish(results) | {"folder": str(folder.path)}

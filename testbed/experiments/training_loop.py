@@ -11,7 +11,7 @@ from testbed.experiments.bench import Bench
 from testbed.experiments.checkpoint import Record, load_checkpoint, save_checkpoint
 from testbed.experiments.frame_data import NO_FRAMES, Source, blocks_of, pairs_of
 from testbed.models.trainer import Proposal, Trainer
-from testbed.progress import reporting_to, track
+from testbed.progress import track
 
 _MAX_LOST_IN_A_ROW = 10
 
@@ -25,10 +25,6 @@ class TrainingLoop:
     record: Record
 
     def run(self) -> Record:
-        with reporting_to(self.bench.folder.path):
-            return self._run()
-
-    def _run(self) -> Record:
         path, source = self.bench.folder.progress / f"{self.name}.checkpoint", self.source
         if path.exists():
             self.record = load_checkpoint(path, self.trainers)

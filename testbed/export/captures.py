@@ -12,7 +12,7 @@ from testbed.captures.files import write_whole
 from testbed.captures.request import CodedFrames, RawWaveform, Request
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
-from testbed.experiments.frame_data import _held_out_count
+from testbed.experiments.frame_data import held_out_count
 from testbed.export.redaction import Redactor
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, sounding_symbols, waveform_of
@@ -24,7 +24,7 @@ from testbed.radio.waveform.synchronisation import locate
 def splits_of(paths: list[Path], experiment: str | None) -> list[str]:
     """For the captures of one run, in name order: what the run did with each, or what `train --captures` would."""
     if experiment in ("capture", None):
-        held_out = _held_out_count(len(paths)) if len(paths) > 1 else 0
+        held_out = held_out_count(len(paths)) if len(paths) > 1 else 0
         return ["train"] * (len(paths) - held_out) + ["test"] * held_out
     # Nothing is ever tuned on the captures that a run holds out: they only score it.
     return [

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from testbed.report.campaign_tables import MAIN_COLUMNS, SERIES, Row, as_text, describe, labelled_rows
-from testbed.report.figures import _style, panels
+from testbed.report.drawing import line_style, panels
 from testbed.report.tables import Results
 
 _MAX_LINES = 16
@@ -55,7 +55,7 @@ def _draw_line(panel: Axes, pairs: list[tuple[float, float | None]], index: int,
     """A missing value leaves a gap: the mean of only the draws that crossed or locked would flatter."""
     x, y = np.array(pairs, float).T
     places, groups, counts = np.unique(x, return_inverse=True, return_counts=True)
-    style: dict[str, Any] = _style(index + 1) | ({"marker": None} if places.size > _MAX_MARKED else {})
+    style: dict[str, Any] = line_style(index + 1) | ({"marker": None} if places.size > _MAX_MARKED else {})
     if counts.max() > 1:
         dots: dict[str, Any] = {"color": style["color"], "alpha": 0.35, "rasterized": x.size > _MAX_VECTOR_DOTS}
         panel.plot(x, y, ".", markersize=4, **dots)

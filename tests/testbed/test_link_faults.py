@@ -1,6 +1,7 @@
 """The link through cuts, kills and stalls."""
 
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -95,3 +96,13 @@ def test_training_survives_a_cut_and_a_restart_of_either_side(serve, start):
         Path("run/weights/rl.safetensors").read_bytes()
         == Path(testbed.run("train", settings)["folder"], "weights/rl.safetensors").read_bytes()
     )
+
+
+def test_ctrl_z_waits_until_the_transmitter_is_off(start, plutos, world):
+    tx, _, radio = plutos
+    # Only a process group with a parent outside it can be suspended.
+    command = [sys.executable, "-c", "import os; os.setpgrp(); from testbed.cli import main; main()"]
+    process, hear = start("local", ["capture"], radio, command=command).process, world.hear
+    world.hear = lambda *arguments: (tx.is_radiating and process.send_signal(signal.SIGTSTP), hear(*arguments))[-1]
+    eventually(lambda: "(stopped)" in Path(f"/proc/{process.pid}/status").read_text())
+    assert tx.is_silent

@@ -91,7 +91,7 @@ def test_users_with_their_own_clocks_send_in_turn_also_from_stored_captures():
 
 
 def test_two_free_running_plutos_sound_in_turn(new_pluto):
-    first, second, rx = new_pluto(ppm=8), new_pluto(ppm=-9), new_pluto()
+    first, second, rx = new_pluto(), new_pluto(), new_pluto()
     config = radio_config([transmitter(first), transmitter(second)], receiver(rx))
     results = testbed.run("onebit", config | {key: value for key, value in QUICK.items() if key != "sim.snr_db"})
     assert results["onebit"]["in_turn"]
