@@ -18,7 +18,7 @@ from testbed.models.onebit.prior import blind_prior
 from testbed.models.onebit.sensing import without_offset
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
-from testbed.radio.waveform.sounding import signs_of
+from testbed.radio.waveform.signals import mean_power
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,9 @@ def estimate_channel(
         if carrier.shape != signs.shape[1:] or not np.allclose(np.abs(carrier), 1, atol=1e-3):
             raise DataError(f"carrier must be [symbol, sample] {signs.shape[1:]} of modulus 1; got {carrier.shape}.")
     # Scaled first, so that no level is lost to single precision.
-    peak = np.abs(pilots).max()
-    signs, pilots = signs_of(np.sign(signs.real) + 1j * np.sign(signs.imag)), (pilots / peak).astype(np.complex64)
+    peak, signs = np.abs(pilots).max(), signs / np.abs(signs).max()
+    signs = np.ascontiguousarray(signs / np.sqrt(mean_power(signs)), np.complex64)
+    pilots = (pilots / peak).astype(np.complex64)
     context = Context(seed=seed, carrier=carrier)
     if not return_variance:
         return run_estimator(method, signs, pilots, context) / float(peak)

@@ -35,7 +35,7 @@ class _Unknowns:
 
     @property
     def mean_square(self) -> float:
-        return float((power(self.values) + self.doubts).mean())
+        return float((power(self.values) + self.doubts).sum()) / max(self.values.size, 1)
 
     def update(self, slopes: Array, information: Array, largest: float = _LARGEST) -> Array:
         """One Newton step, which is returned."""

@@ -140,7 +140,7 @@ class Air:
             sent = sent[:, lead - history : lead + count]
 
         frame_starts = np.arange(-first % take.frame_length, (count - 1) * speed, take.frame_length) / speed
-        received = self._multipath.apply(sent, users, frame_starts.astype(int), channel_rng)
+        received = self._multipath.apply(sent, frame_starts.astype(int), channel_rng, users)
         if offset or sim.random_phase or sim.phase_noise_hz:
             turns = offset * np.arange(count) + phase_rng.random() * sim.random_phase
             if sim.phase_noise_hz:

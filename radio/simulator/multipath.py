@@ -55,7 +55,7 @@ class Multipath:
             self._snapshots = fixed_taps(sim.taps or [1.0]) * phasor(turns - turns.flat[0])
         self.length: int = (self._path_taps if sim.fades else self._snapshots).shape[-1]
 
-    def apply(self, sent: Array, users: slice, frame_starts: Array, rng: np.random.Generator) -> Array:
+    def apply(self, sent: Array, frame_starts: Array, rng: np.random.Generator, users: slice = slice(None)) -> Array:
         """[those transmit antennas, length - 1 + sample] to [receive antenna, sample]."""
         count = sent.shape[1] - self.length + 1
         history = sliding_window_view(sent, count, axis=1)[:, ::-1]

@@ -26,7 +26,7 @@ def test_the_demo_writes_a_whole_run_folder_that_redraws():
     assert testbed.load_config("run/config.toml").training.tx_updates == 3
 
     page = Path("run/report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 5
+    assert page.count('src="data:image/png') == page.count("src=") == 6
     Path("run/report.html").unlink()
     assert cli("report", "run").returncode == 0
     assert Path("run/report.html").read_text() == page
