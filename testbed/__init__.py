@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from testbed.models.autoencoder.setups import register_setup
     from testbed.models.channels.fitting import fit_channel_model, register_channel_model
     from testbed.models.decoding.counting import LdpcCode
+    from testbed.models.decoding.own_waveform import OwnWaveform
     from testbed.models.onebit.estimators import estimate_channel, register_estimator
     from testbed.radio.waveform.constellation import normalise, qam
     from testbed.radio.waveform.detection import find_frames
@@ -38,6 +39,7 @@ _EXPORTS = {
     "models.autoencoder.setups": ["register_setup"],
     "models.channels.fitting": ["fit_channel_model", "register_channel_model"],
     "models.decoding.counting": ["LdpcCode"],
+    "models.decoding.own_waveform": ["OwnWaveform"],
     "models.onebit.estimators": ["estimate_channel", "register_estimator"],
     "radio.waveform.constellation": ["normalise", "qam"],
     "radio.waveform.detection": ["find_frames"],
@@ -47,11 +49,11 @@ _EXPORTS = {
 }
 
 __all__ = [
-    "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "RadioError",
-    "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel", "export_run",
-    "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model", "load_config", "normalise",
-    "open_station", "qam", "read_capture", "read_constellation", "read_recording", "register_channel_model",
-    "register_estimator", "register_setup", "run", "write_capture",
+    "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "OwnWaveform",
+    "RadioError", "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel",
+    "export_run", "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model", "load_config",
+    "normalise", "open_station", "qam", "read_capture", "read_constellation", "read_recording",
+    "register_channel_model", "register_estimator", "register_setup", "run", "write_capture",
 ]  # fmt: skip
 
 

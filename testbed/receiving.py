@@ -22,16 +22,17 @@ class Receiver:
     def __init__(self, weights: str | PathLike[str], adapt: bool = False) -> None:
         self._model, self._summary = load_autoencoder(Path(weights))
         self._training = SelfTraining(self._model) if adapt else None
-        self.constellation = self._model.constellation()
+        self._transceiver = self._model.transceiver(self._model.settings.decoder)
+        self.constellation = self._transceiver.constellation
 
     def decode(self, capture: Capture) -> Decoded:
         request = capture.request
         if not isinstance(request, CodedFrames) or request.bits_per_symbol != self._model.bits:
             raise DataError(f"This receiver takes captures of coded frames with {self._model.bits} bits a symbol.")
         reception, layout = receive(capture.samples, request), block_layout(request.code, request.bits_per_symbol)
-        decoded = decode_frames(reception, layout, self._model.transceiver(), self._model.settings)
-        if self._training and reception:
-            self._training.learn(reception, decoded, layout)
+        decoded = decode_frames(reception, layout, self._transceiver, self._model.settings)
+        if self._training and reception and self._training.learn(reception, decoded, layout):
+            self._transceiver = self._model.transceiver(self._model.settings.decoder)
         return decoded
 
     def save(self, path: str | PathLike[str]) -> None:

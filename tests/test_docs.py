@@ -54,6 +54,12 @@ def test_own_waveform(example):
     assert "chirp.sigmf-meta" in example("own_waveform")
 
 
+def test_own_waveform_compared(example):
+    """On a flat channel, spreading changes nothing, so the two need about the same SNR."""
+    required = figures(example("own_waveform_compared"))
+    assert required["spread"] == pytest.approx(required["qam-csi"] + 0.15, abs=0.35)
+
+
 def test_adapting_receiver(example):
     assert len(re.findall(r"(19\d|200) of 200", example("adapting_receiver"))) == 3
 

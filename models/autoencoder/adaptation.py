@@ -27,10 +27,11 @@ class SelfTraining:
         self._model, self._student, self._updates = model, copy.deepcopy(model), 0
         self._optimiser = DecayingAdam(self._student.demapper.parameters(), _LEARNING_RATE)
 
-    def learn(self, reception: Reception, decoded: Decoded, layout: BlockLayout) -> None:
+    def learn(self, reception: Reception, decoded: Decoded, layout: BlockLayout) -> bool:
+        """Returns whether the model changed."""
         model, valid = self._model, decoded.valid.ravel()
         if not valid.any():
-            return
+            return False
         labels = layout.labels_of(decoded.codewords.reshape(valid.size, -1)).astype(int)
         # Filler bits are not in the codeword, so a symbol that carries one has no label.
         known = (layout.bit_of_slot < layout.checks.n).reshape(layout.symbols, -1).all(axis=1)
@@ -52,3 +53,4 @@ class SelfTraining:
         require_finite(self._student.parameters(), "the adapting receiver")
         if lead > 0:
             model.load_state_dict(self._student.state_dict())
+        return bool(lead > 0)

@@ -1,10 +1,11 @@
 """The transmitter, a table of points, and the two learned receivers."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
+from array_api_compat import array_namespace
 from torch import Tensor, nn
 
 from testbed.captures.schema import Array
@@ -15,8 +16,13 @@ from testbed.models.decoding.demapping import (
     gaussian_log_likelihoods,
 )
 from testbed.models.decoding.frames import Transceiver
+from testbed.models.decoding.table import Table
 from testbed.models.torch_tools import require_finite
 from testbed.radio.waveform.constellation import qam
+
+_LEVELS = (-2.0, 3.0)
+# The table reaches this far beyond the outer points, which is two deviations of the noise at threshold.
+_MARGIN = 1.5
 
 
 class Autoencoder(nn.Module):
@@ -56,11 +62,16 @@ class Autoencoder(nn.Module):
         require_finite([points := self.points(shift), *self.parameters()], "the autoencoder")
         return points.numpy(force=True)
 
-    def observe(self, symbols: Tensor, noise: Tensor, points: Tensor) -> Tensor:
+    def features(self, symbols: Any, noise: Any) -> Any:
+        """[..., (I, Q, noise level)], of arrays or tensors."""
+        xp = array_namespace(symbols)
         # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.
-        mmse = torch.view_as_real(symbols / (1 + noise)) * 2 ** (self.bits / 4)
-        level = (noise.log() + 0.35 * self.bits).clamp(-4, 6) / 2
-        features = torch.cat([mmse, level[..., None]], dim=-1)
+        shrink = 2 ** (self.bits / 4) / (1 + noise)
+        level = ((xp.log(noise) + 0.35 * self.bits) / 2).clip(*_LEVELS)
+        return xp.stack([symbols.real * shrink, symbols.imag * shrink, level], axis=-1)
+
+    def observe(self, symbols: Tensor, noise: Tensor, points: Tensor) -> Tensor:
+        features = self.features(symbols, noise)
         if self.prior_fed:
             # LLRs grow with the SNR. Giving the output that scale spares the network a multiplication.
             return torch.cat([features, (1 + 1 / noise[..., None]) / 2 ** (0.75 * self.bits - 1)], dim=-1)
@@ -73,13 +84,23 @@ class Autoencoder(nn.Module):
         inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
         return cast(Tensor, self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
 
-    def transceiver(self) -> Transceiver:
-        """Points and receiver on NumPy arrays."""
-        on_arrays = _OnArrays(self)
-        likelihoods = WithExactPriors(
-            lambda symbols, noise: on_arrays.observe(symbols, noise).swapaxes(1, 2), 2**self.bits
-        )
-        return Transceiver(self.constellation(), on_arrays if self.prior_fed else likelihoods)
+    def transceiver(self, decoder: str) -> Transceiver:
+        """Points and receiver on NumPy arrays, for as long as the weights stay as they are."""
+        points, on_arrays = self.constellation(), _OnArrays(self)
+        if self.prior_fed:
+            return Transceiver(points, on_arrays)
+        reach = 2 ** (self.bits / 4) * float(np.abs(points.view(np.float32)).max()) + _MARGIN
+        table = Table(on_arrays.network, points.size, reach, _LEVELS)
+
+        def demap(symbols: Array, noise: Array) -> Array:
+            scores: Array = gaussian_log_likelihoods(symbols, noise, points)
+            features = self.features(symbols, noise)
+            if decoder == "sum-product":
+                return np.asarray(scores + on_arrays.network(features))
+            table.add_to(scores.reshape(-1, points.size), features.reshape(-1, 3))
+            return scores
+
+        return Transceiver(points, WithExactPriors(demap, points.size))
 
 
 @dataclass(frozen=True)
@@ -88,6 +109,10 @@ class _OnArrays:
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device)
+
+    def network(self, features: Array) -> Array:
+        with torch.inference_mode():
+            return np.asarray(self.model.demapper(self._tensor(features)).numpy(force=True))
 
     def observe(self, symbols: Array, noise: Array) -> Array:
         with torch.inference_mode():

@@ -19,6 +19,9 @@ class AutoencoderSettings(Schema):
     """Width of the demapper's two hidden layers."""
     iterations: int = Field(40, ge=1, le=1000)
     """Most decoder iterations when errors are counted."""
+    decoder: Annotated[Literal["8-bit", "sum-product"], AnyCase] = "8-bit"
+    """How errors are counted. "8-bit" reads a learned demapper from a table; "sum-product" decodes in floating
+    point and runs the network itself, which is within 0.02 dB of that and several times slower."""
     refine: bool = True
     """Estimate channel and phase again from the decoded data, and retry the blocks that failed; for every setup."""
     idd: bool = True

@@ -15,6 +15,7 @@ from testbed.models.decoding.demapping import (
     single_level_demapper,
 )
 from testbed.models.decoding.frames import Transceiver
+from testbed.models.decoding.own_waveform import OwnWaveform
 from testbed.models.names import check_new_name
 from testbed.models.trainer import Trainer
 from testbed.radio.waveform.constellation import normalise, qam
@@ -36,7 +37,9 @@ class LearnedSetup:
     needs_radio: bool = False
 
 
-def _fixed(demapper_for: Callable[[Array], Demapper], points: Array | None = None) -> FixedSetup:
+def _fixed(
+    demapper_for: Callable[[Array], Demapper], points: Array | None = None, waveform: OwnWaveform | None = None
+) -> FixedSetup:
     def build(bits: int) -> Transceiver:
         constellation = qam(bits) if points is None else points
         if constellation.shape != (2**bits,):
@@ -44,7 +47,7 @@ def _fixed(demapper_for: Callable[[Array], Demapper], points: Array | None = Non
                 f"A constellation of shape {constellation.shape} does not fit autoencoder.bits_per_symbol = {bits}, "
                 f"which needs {2**bits} points."
             )
-        return Transceiver(constellation, WithExactPriors(demapper_for(constellation), 2**bits))
+        return Transceiver(constellation, WithExactPriors(demapper_for(constellation), 2**bits), waveform)
 
     return FixedSetup(build)
 
@@ -87,16 +90,21 @@ SETUPS: dict[str, FixedSetup | LearnedSetup] = {
 _BUILT_IN = tuple(SETUPS)
 
 
-def register_setup(name: str, constellation: ArrayLike | None = None, demapper: Demapper | None = None) -> None:
+def register_setup(
+    name: str,
+    constellation: ArrayLike | None = None,
+    demapper: Demapper | None = None,
+    waveform: OwnWaveform | None = None,
+) -> None:
     """Add a setup that `compare.setups` can name.
 
     `constellation` is [label], by default Gray QAM, and is scaled to mean 0 and power 1. `demapper` maps
     symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]; by
-    default it is the exact one.
+    default it is the exact one. `waveform` takes the place of the OFDM payload.
     """
     check_new_name(name, _BUILT_IN)
     points = None if constellation is None else normalise(constellation)
-    SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points)
+    SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points, waveform)
 
 
 def register_learned_setup(name: str, setup: LearnedSetup) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.decoding.demapping import BitDemapper, WithExactPriors, exact_demapper, to_symbol_order
 from testbed.models.decoding.idd import decode_blocks
+from testbed.models.decoding.own_waveform import OwnWaveform
 from testbed.radio.waveform.constellation import label_bits
-from testbed.radio.waveform.payload import BlockLayout
+from testbed.radio.waveform.payload import BlockLayout, block_layout
 from testbed.radio.waveform.receiver import Reception, refine
 from testbed.radio.waveform.signals import power
 
@@ -21,6 +23,7 @@ _CERTAIN_LLR = np.float32(30)
 class Transceiver:
     constellation: Array
     demapper: BitDemapper
+    waveform: OwnWaveform | None = None
 
 
 def exact_transceiver(points: Array) -> Transceiver:
@@ -52,7 +55,7 @@ def decode_frames(
 
     def decode(heard: Reception, blocks: Array | slice) -> tuple[Array, Array, Array]:
         symbols, noise = layout.split(heard.symbols)[blocks], layout.split(heard.noise)[blocks]
-        return decode_blocks(transceiver.demapper, symbols, noise, layout, settings.iterations, settings.idd)
+        return decode_blocks(transceiver.demapper, symbols, noise, layout, settings)
 
     codewords, valid, extrinsic = decode(reception, slice(None))
     if settings.refine and not valid.all():
@@ -62,8 +65,27 @@ def decode_frames(
         )
         failed = np.flatnonzero(~valid)
         codewords[failed], valid[failed], _ = decode(refined, failed)
-    frames = reception.indices.size
-    return Decoded(reception.indices, codewords.reshape(frames, -1, code.n), valid.reshape(frames, -1), code.k)
+    return _by_frame(reception.indices, codewords, valid, layout)
+
+
+def decode_own_waveform(
+    samples: Array, request: CodedFrames, factor: float, transceiver: Transceiver, settings: AutoencoderSettings
+) -> Decoded:
+    """There is no second try, since only the user's code knows how to estimate the channel from its waveform."""
+    assert transceiver.waveform
+    layout = block_layout(request.code, request.bits_per_symbol)
+    if (heard := transceiver.waveform.receive(samples, request, factor)) is None:
+        return decode_frames(None, layout, transceiver, settings)
+    indices, symbols, noise = heard
+    codewords, valid, _ = decode_blocks(
+        transceiver.demapper, layout.split(symbols), layout.split(noise), layout, settings
+    )
+    return _by_frame(indices, codewords, valid, layout)
+
+
+def _by_frame(indices: Array, codewords: Array, valid: Array, layout: BlockLayout) -> Decoded:
+    code = layout.checks
+    return Decoded(indices, codewords.reshape(indices.size, -1, code.n), valid.reshape(indices.size, -1), code.k)
 
 
 def _symbol_beliefs(llrs: Array, layout: BlockLayout, points: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

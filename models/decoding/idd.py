@@ -5,18 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from testbed.captures.schema import Array
+from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.decoding.counting import decode_words
 from testbed.models.decoding.demapping import BitDemapper, to_codeword_order, to_symbol_order
 from testbed.radio.waveform.constellation import label_bits
 from testbed.radio.waveform.payload import BlockLayout
 
-# Small enough for a batch's messages and likelihoods to stay in cache.
-_BATCH = 32
+# Likelihoods in a batch: few enough to stay in cache, and enough to spread the cost of each iteration's calls.
+_BATCH_VALUES = 2**19
 
 
 def _first_pass(demapper: BitDemapper, symbols: Array, noise: Array, bits: int) -> Iterator[tuple[slice, Array, Array]]:
-    for first in range(0, len(symbols), _BATCH):
-        batch = slice(first, first + _BATCH)
+    size = max(1, _BATCH_VALUES // (symbols.shape[1] * 2**bits))
+    for first in range(0, len(symbols), size):
+        batch = slice(first, first + size)
         evidence = demapper.observe(symbols[batch], noise[batch])
         no_priors = np.zeros((len(evidence), bits, symbols.shape[1]), np.float32)
         yield batch, evidence, demapper.extrinsic(evidence, no_priors)
@@ -27,8 +29,7 @@ def decode_blocks(
     symbols: Array,
     noise: Array,
     layout: BlockLayout,
-    iterations: int,
-    feedback: bool = True,
+    settings: AutoencoderSettings,
 ) -> tuple[Array, Array, Array]:
     """What `decode_words` returns, from equalised symbols and their noise levels, [block, symbol]."""
     parts = []
@@ -39,9 +40,13 @@ def decode_blocks(
             return np.asarray(to_codeword_order(llrs, layout))
 
         channel = to_codeword_order(llrs, layout)
-        parts.append(decode_words(layout.checks, channel, iterations, feedback=demap_again if feedback else None))
+        parts.append(
+            decode_words(
+                layout.checks, channel, settings.iterations, settings.decoder, demap_again if settings.idd else None
+            )
+        )
     codewords, valid, extrinsic = map(np.concatenate, zip(*parts, strict=True))
-    return codewords.view(np.uint8), valid, extrinsic
+    return codewords, valid, extrinsic
 
 
 def bitwise_information(demapper: BitDemapper, symbols: Array, noise: Array, labels: Array, bits: int) -> float:
@@ -49,5 +54,5 @@ def bitwise_information(demapper: BitDemapper, symbols: Array, noise: Array, lab
     surprise = 0.0
     for batch, _, llrs in _first_pass(demapper, symbols, noise, bits):
         signs = 1 - 2 * label_bits(bits)[labels[batch]].swapaxes(1, 2)
-        surprise += float(np.logaddexp(0, -signs * llrs).sum())
+        surprise += float((np.maximum(-signs * llrs, 0) + np.log1p(np.exp(-np.abs(llrs)))).sum())
     return float(bits - surprise / np.log(2) / labels.size)

@@ -1,77 +1,79 @@
-"""A vector of 16 floats for numba, since LLVM does not vectorise the decoder's short loops by itself.
+"""Vector arithmetic that writes itself out as LLVM instructions. They are generic, so any processor takes them."""
 
-The operations are generic LLVM vector instructions, so they compile for any processor.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
-
-LANES = 16
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_WORDS = ir.VectorType(ir.IntType(32), LANES)
-_SIGN_BITS = ir.Constant(_WORDS, [-(2**31)] * LANES)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="lanes")
+@dataclass(frozen=True)
+class Lanes:
+    """A vector for each of several independent jobs. Their instructions alternate, so each fills the others' waits."""
+
+    builder: Any
+    vectors: list[Any]
+
+    @classmethod
+    def load(cls, builder: Any, pointers: Sequence[Any], offset: int, count: int) -> "Lanes":
+        kind = ir.VectorType(pointers[0].type.pointee, count)
+        return cls(
+            builder, [builder.load(_address(builder, each, offset, kind), align=1, typ=kind) for each in pointers]
+        )
+
+    def store(self, pointers: Sequence[Any], offset: int) -> None:
+        for vector, pointer in zip(self.vectors, pointers, strict=True):
+            self.builder.store(vector, _address(self.builder, pointer, offset, self._kind), align=1)
+
+    def constant(self, number: float) -> "Lanes":
+        return self._each(lambda _: ir.Constant(self._kind, [number] * self._kind.count))
+
+    def do(self, instruction: str, other: "Lanes | float") -> "Lanes":
+        """An instruction such as "xor" or "fadd"."""
+        return self._each(getattr(self.builder, instruction), other)
+
+    def call(self, name: str, *others: "Lanes | float") -> "Lanes":
+        """An intrinsic such as "umin" or "sadd.sat"."""
+        kind = self._kind
+        signature = ir.FunctionType(kind, [kind] * (1 + len(others)))
+        full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, full_name)
+        return self._each(lambda *operands: self.builder.call(function, operands), *others)
+
+    def compare(self, operator: str, other: "Lanes | float") -> "Lanes":
+        compare = self.builder.icmp_signed if isinstance(self._kind.element, ir.IntType) else self.builder.fcmp_ordered
+        return self._each(lambda a, b: compare(operator, a, b), other)
+
+    def choose(self, if_true: "Lanes", if_false: "Lanes") -> "Lanes":
+        return self._each(self.builder.select, if_true, if_false)
+
+    def cast(self, instruction: str, element: Any) -> "Lanes":
+        return self._each(
+            lambda each: getattr(self.builder, instruction)(each, ir.VectorType(element, self._kind.count))
+        )
+
+    def rotated(self, places: int, period: int) -> "Lanes":
+        """Lane i takes lane (i + places) mod period. Lanes from `period` on are spare."""
+        if not places % period:
+            return self
+        count = self._kind.count
+        order = ir.Constant(ir.VectorType(cgutils.int32_t, count), [(lane + places) % period for lane in range(count)])
+        return self._each(lambda each: self.builder.shuffle_vector(each, each, order))
+
+    def none_of_first(self, count: int) -> Any:
+        """Of the first job's comparison."""
+        word = self.builder.bitcast(self.vectors[0], ir.IntType(self._kind.count))
+        return self.builder.icmp_unsigned("==", self.builder.trunc(word, ir.IntType(count)), ir.IntType(count)(0))
+
+    @property
+    def _kind(self) -> Any:
+        return self.vectors[0].type
+
+    def _each(self, emit: Callable[..., Any], *others: "Lanes | float") -> "Lanes":
+        operands = ((other if isinstance(other, Lanes) else self.constant(other)).vectors for other in others)
+        return Lanes(self.builder, list(map(emit, self.vectors, *operands)))
 
 
-_VECTOR = _VectorType()
-register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
-
-
-def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    row = context.cast(builder, args[1], signature.args[1], types.intp)
-    return builder.gep(builder.bitcast(data, _FLOATS.as_pointer()), [row])
-
-
-def _load(_: Any, rows: Any, row: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_row_pointer(context, builder, signature, args), align=4, typ=_FLOATS)
-
-    return _VECTOR(rows, row), emit
-
-
-def _store(_: Any, rows: Any, row: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _row_pointer(context, builder, signature, args), align=4)
-
-    return types.none(rows, row, value), emit
-
-
-def _splat(_: Any, number: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_FLOATS, None), args[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.Constant(_WORDS, None))
-
-    return _VECTOR(types.float32), emit
-
-
-def _binary(operation: Callable[[Any, Any, Any], Any]) -> Any:
-    def define(_: Any, a: Any, b: Any) -> Any:
-        return _VECTOR(a, b), lambda context, builder, signature, args: operation(builder, *args)
-
-    return intrinsic(define)
-
-
-def _flip(builder: Any, a: Any, b: Any) -> Any:
-    signs = builder.and_(builder.bitcast(b, _WORDS), _SIGN_BITS)
-    return builder.bitcast(builder.xor(builder.bitcast(a, _WORDS), signs), _FLOATS)
-
-
-# load(rows, i) and store(rows, i, vector) take a C-contiguous float32 array [..., LANES] as a list of rows.
-load, store, splat = intrinsic(_load), intrinsic(_store), intrinsic(_splat)
-add = _binary(lambda builder, a, b: builder.fadd(a, b))
-subtract = _binary(lambda builder, a, b: builder.fsub(a, b))
-multiply = _binary(lambda builder, a, b: builder.fmul(a, b))
-minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-# flip(a, b) is a, negated where b's sign bit is set. So flip(a, a) is |a|.
-flip = _binary(_flip)
+def _address(builder: Any, pointer: Any, offset: int, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [cgutils.int32_t(offset)]), kind.as_pointer())

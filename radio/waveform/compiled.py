@@ -9,4 +9,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")(function))
+    # All of fast arithmetic, except that infinity and NaN keep their meaning.
+    liberties = {"afn", "arcp", "contract", "nsz", "reassoc"}
+    return cast(Function, numba.njit(cache=True, fastmath=liberties, nogil=True, error_model="numpy")(function))

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from testbed.captures.request import HEADER_SYMBOLS, CodedFrames, RawWaveform, Request, Sounding
+from testbed.captures.request import (
+    HEADER_SYMBOLS,
+    PREAMBLE_SYMBOLS,
+    CodedFrames,
+    FrameFormat,
+    RawWaveform,
+    Request,
+    Sounding,
+)
 from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm, streams
 from testbed.radio.waveform.numerology import numerology
@@ -64,6 +72,11 @@ def period_length(request: Request) -> int:
     return request.count * request.frame.length
 
 
+def payload_span(frame: FrameFormat) -> slice:
+    first = PREAMBLE_SYMBOLS + HEADER_SYMBOLS
+    return slice(first * frame.symbol_length, (first + frame.payload_symbols) * frame.symbol_length)
+
+
 def waveform_of(request: Request) -> Array:
     """One period, [transmit channel, sample]."""
     if isinstance(request, RawWaveform):
@@ -71,12 +84,10 @@ def waveform_of(request: Request) -> Array:
     frame, plan = request.frame, numerology(request.frame)
     payload = _coded_grid(request) if isinstance(request, CodedFrames) else _sounding_grid(request)
     frames = np.zeros((*payload.shape[:2], frame.length), np.complex64)
-    header_start = plan.preamble.size
-    payload_start = header_start + HEADER_SYMBOLS * frame.symbol_length
+    header_start, span = plan.preamble.size, payload_span(frame)
     frames[..., :header_start] = plan.preamble
-    frames[..., header_start:payload_start] = ofdm.modulate(plan.spread(headers(request)), frame.prefix)
-    body = ofdm.modulate(payload, frame.prefix)
-    frames[..., payload_start : payload_start + body.shape[-1]] = body
+    frames[..., header_start : span.start] = ofdm.modulate(plan.spread(headers(request)), frame.prefix)
+    frames[..., span] = ofdm.modulate(payload, frame.prefix)
     frames *= plan.amplitude
     # At 12 dB of back-off, about one sample in 30 million reaches the converter's limit.
     np.clip(frames.view(np.float32), -1, 1, out=frames.view(np.float32))

@@ -18,10 +18,7 @@ def _base_matrices() -> dict[str, list[list[int]]]:
 
 
 class ParityChecks:
-    """A quasi-cyclic code. Its parity-check matrix is a grid of shifted `z` by `z` identity matrices.
-
-    Check `c` sums the codeword bits `check_bits[check_starts[c] : check_starts[c + 1]]`.
-    """
+    """A quasi-cyclic code. Its parity-check matrix is a grid of shifted `z` by `z` identity matrices."""
 
     def __init__(self, n: int = 1296, rate: str = "1/2") -> None:
         if f"{n} {rate}" not in _base_matrices():
@@ -36,8 +33,6 @@ class ParityChecks:
         lane = np.arange(self.z)[:, None]
         # For each row of the grid, [check, edge]: its z checks all have the same number of edges.
         self.rows: list[Array] = [np.flatnonzero(row >= 0) * self.z + (lane + row[row >= 0]) % self.z for row in base]
-        self.check_bits: Array = np.concatenate([row.ravel() for row in self.rows])
-        self.check_starts: Array = np.cumsum([0, *np.repeat((base >= 0).sum(axis=1), self.z)])
 
     def encode(self, bits: ArrayLike) -> Array:
         """[..., k] information bits to [..., n] systematic codewords."""

@@ -20,7 +20,10 @@ class BlockLayout:
         self.symbols = symbols_per_block(code, bits_per_symbol)
         # Slot `symbol * bits_per_symbol + bit` carries bit `bit_of_slot[slot]`; from n on, that is filler.
         self.bit_of_slot = streams.permutation(self.symbols * bits_per_symbol, "interleaver")
-        self.slot_of_bit: Array = np.argsort(self.bit_of_slot)[: code.length]
+        # The same in the demappers' order, [bit, symbol]: each place's coded bit and whether it has one, and back.
+        places = self.bit_of_slot.reshape(self.symbols, -1).T
+        self.by_symbol = np.minimum(places, code.length - 1).ravel(), (places < code.length).astype(np.float32)
+        self.by_codeword: Array = np.argsort(places.ravel())[: code.length]
 
     def blocks_per_frame(self, frame: FrameFormat) -> int:
         return frame.data_points // self.symbols

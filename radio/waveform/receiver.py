@@ -8,8 +8,8 @@ from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.radio.waveform.denoising import denoise_responses, noise_by_subcarrier
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.framing import frame_pilots, headers
-from testbed.radio.waveform.numerology import TRAINING_SYMBOLS
+from testbed.radio.waveform.framing import frame_pilots, headers, payload_span
+from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.resampling import resample
 from testbed.radio.waveform.signals import decibels, mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import Timing, locate
@@ -96,16 +96,10 @@ def receive(samples: Array, request: CodedFrames) -> Reception | None:
         return None
     timing = replace(located.timing, starts=located.timing.starts[located.found])
     plan, indices = timing.plan, located.indices[located.found]
-    # Levels come from lost frames too, or fading would raise the SNR that is reported.
-    spectra = located.timing.spectra(samples, plan.windows)[0]
-    idle = located.timing.idle_spectra(samples)[0][..., plan.used].reshape(-1, plan.used.size)
-    idle_power = mean_power(idle[:, plan.data]) + 1e-15
-    levels = Levels(max(mean_power(spectra[:, :2, plan.used[plan.data]]) - idle_power, 1e-20), idle_power)
-    spectra = spectra[located.found]
+    levels, idle = _levels(samples, located.timing)
+    spectra = timing.spectra(samples, plan.windows)[0]
 
-    training = spectra[:, _TRAINING].take(plan.used, axis=-1)
-    training[:, :2] *= plan.long_training
-    training[:, 2:] *= headers(request)[indices].conj()
+    training = _training_looks(spectra, request, indices)
     pilots = spectra[:, _PAYLOAD].take(plan.used[plan.pilots], axis=-1) * frame_pilots(request)[indices].conj()
     data = spectra[:, _PAYLOAD].take(plan.used[plan.data], axis=-1)
 
@@ -123,6 +117,51 @@ def receive(samples: Array, request: CodedFrames) -> Reception | None:
     known = _known_clues(heard)
     phases = _common_phases(heard, known, _response(heard, known[:1], np.zeros((len(data), plan.windows.size))))
     return _equalise(heard, _response(heard, known[:1], phases), phases)
+
+
+def _levels(samples: Array, timing: Timing) -> tuple[Levels, Array]:
+    """Also the silences [look, used subcarrier]. Lost frames count too, or fading would raise the SNR reported."""
+    plan = timing.plan
+    idle = timing.idle_spectra(samples)[0][..., plan.used].reshape(-1, plan.used.size)
+    noise = mean_power(idle[:, plan.data]) + 1e-15
+    training = timing.spectra(samples, plan.windows[:2])[..., plan.used[plan.data]]
+    return Levels(max(mean_power(training) - noise, 1e-20), noise), idle
+
+
+def _training_looks(spectra: Array, request: CodedFrames, indices: Array) -> Array:
+    plan = numerology(request.frame)
+    training = spectra[:, _TRAINING].take(plan.used, axis=-1)
+    training[:, :2] *= plan.long_training
+    training[:, 2:] *= headers(request)[indices].conj()
+    return np.asarray(training)
+
+
+def measure_levels(samples: Array, request: CodedFrames) -> Levels | None:
+    """Signal and noise of the first channel, without equalising."""
+    samples = without_dc(samples[:1])
+    located = locate(samples, request)
+    return _levels(samples, located.timing)[0] if located else None
+
+
+def receive_payloads(samples: Array, request: CodedFrames) -> tuple[Array, Array, Array, float] | None:
+    """For payloads that are not our OFDM: all that the preambles and headers can do.
+
+    That is the frames' places in the request, their payloads [frame, sample] free of carrier and clock offset,
+    the response [frame, FFT bin] that the training symbols show, and the noise power.
+    """
+    samples = without_dc(samples[:1])
+    if (located := locate(samples, request)) is None:
+        return None
+    timing = replace(located.timing, starts=located.timing.starts[located.found])
+    plan, indices, noise = timing.plan, located.indices[located.found], _levels(samples, located.timing)[0].noise
+    looks = _training_looks(timing.spectra(samples, plan.windows[_TRAINING])[0], request, indices)
+    response = denoise_responses(looks.mean(axis=1), noise / TRAINING_SYMBOLS, plan, timing.advance)
+    payloads = _on_senders_clock(samples[0], timing, np.arange(plan.frame.length)[payload_span(plan.frame)])
+    return indices, payloads, plan.spread(response), noise
+
+
+def _on_senders_clock(samples: Array, timing: Timing, places: Array) -> Array:
+    return resample(samples * phasor(-timing.offset * np.arange(samples.size)), timing.times(places))
 
 
 def refine(reception: Reception, means: Array, variances: Array) -> Reception:
@@ -210,5 +249,4 @@ def aligned_samples(samples: Array, reception: Reception) -> Array:
     middles = plan.windows + plan.frame.fft_size / 2
     phases = np.stack([np.interp(time, middles, phase) for phase in reception.phases])
     phases += np.angle(reception.response[:, :1])
-    centred = without_dc(samples[0]) * phasor(-timing.offset * np.arange(samples.shape[1]))
-    return np.asarray(resample(centred, timing.times(time)) * phasor(-phases / (2 * np.pi)))
+    return np.asarray(_on_senders_clock(without_dc(samples[0]), timing, time) * phasor(-phases / (2 * np.pi)))

@@ -78,7 +78,7 @@ def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
             yield from _training(config, name)
     layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
     needed = settings.blocks / layout.blocks_per_frame(config.frame)
-    frames = min(settings.frames_per_capture, math.ceil(needed / error_counting._MIN_CAPTURES))
+    frames = error_counting.frames_per_capture(settings, layout.blocks_per_frame(config.frame))
     # Setups that send the same points share their captures.
     senders = {"qam" if name in ("qam-csi", "nn-rx") else name for name in settings.setups}
     firsts = len(senders) * (len(settings.snr_db or ()) or _TYPICAL_CURVE_POINTS)

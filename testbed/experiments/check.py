@@ -10,7 +10,7 @@ from testbed.captures.schema import Array
 from testbed.config import Config
 from testbed.experiments.advice import advise
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.error_counting import Tally, count_errors
+from testbed.experiments.error_counting import Tally
 from testbed.models.decoding.frames import decode_frames, exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
@@ -74,16 +74,16 @@ def link_figures(
 
     tally, layout = Tally(), block_layout(request.code, request.bits_per_symbol)
     decoded = decode_frames(reception, layout, exact_transceiver(request.constellation), config.autoencoder)
-    blocks = count_errors(tally, request, decoded)
+    tally.count(request, decoded)
     interference = diagnosis.find_interference(idle)
     heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))
     frequencies, density = diagnosis.spectrum(samples[0])
     results: dict[str, Any] = {
         "frames_sent": request.count,
         "frames_found": request.count - tally.lost_frames,
-        "blocks": blocks,
-        "block_errors": sum(tally.block_errors[0]),
-        "block_error_rate": sum(tally.block_errors[0]) / blocks,
+        "blocks": tally.blocks.trials,
+        "block_errors": tally.blocks.errors,
+        "block_error_rate": tally.blocks.rate,
         "level_dbfs": [decibels(level) for level in power(samples).mean(axis=1)],
         "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
         "max_clipped_share": station.max_clipped_share,

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.errors import ConfigError, DataError, RadioError
-from testbed.captures.schema import Array
+from testbed.captures.recordings.constellations import read_constellation
 from testbed.config import Config
+from testbed.config_file import load_config, with_defaults
 from testbed.experiments import statistics
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.error_counting import Point, Tally, measure_point, pooled
 from testbed.experiments.frame_data import NO_FRAMES, frames_request
 from testbed.experiments.train import check_setup, train_setup
 from testbed.models.autoencoder.settings import threshold_snr_db
-from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
+from testbed.models.autoencoder.setups import SETUPS, LearnedSetup, register_setup
+from testbed.models.decoding.counting import DECODERS
 from testbed.models.decoding.frames import Transceiver
 from testbed.progress import say
 from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import Levels, receive
 from testbed.radio.waveform.signals import decibels
 
@@ -35,7 +36,20 @@ def _stored_weights(folder: Path, name: str) -> list[Path]:
     return sorted(folder.rglob(f"{name}.safetensors"))
 
 
+def _with_own_constellations(config: Config) -> Config:
+    names = [Path(file).stem.lower() for file in config.compare.constellation_files]
+    if len(set(names)) < len(names):
+        raise ConfigError("Two of compare.constellation_files have the same name. Rename one.")
+    for name, file in zip(names, config.compare.constellation_files, strict=True):
+        register_setup(name, points := read_constellation(file))
+        config = with_defaults(config, {"autoencoder.bits_per_symbol": len(points).bit_length() - 1})
+    return (
+        load_config(config, {"compare.setups": list(dict.fromkeys(config.compare.setups + names))}) if names else config
+    )
+
+
 def prepare(config: Config, inputs: Inputs) -> Config:
+    config = _with_own_constellations(config)
     names = config.compare.setups
     learned = [name for name in names if isinstance(check_setup(config, name, "compare.setups"), LearnedSetup)]
     if inputs.weights is None:
@@ -52,7 +66,6 @@ def prepare(config: Config, inputs: Inputs) -> Config:
             raise DataError(
                 f"{inputs.weights} holds {len(paths)} sets of weights for {name}. Give the folder of one run."
             )
-    from testbed.config_file import with_defaults
     from testbed.weights import load_autoencoder
 
     bits = load_autoencoder(next(paths[0] for paths in found.values() if paths))[0].bits
@@ -61,7 +74,8 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 
 def run(bench: Bench) -> dict[str, Any]:
-    config = bench.config
+    # Again, since a campaign may have prepared this in another process, or others since.
+    config = _with_own_constellations(bench.config)
     link = _calibrate(bench, "before training")
     if (highest := max(config.compare.snr_db or [-np.inf])) > link.snr_db + _SNR_TOLERANCE_DB:
         raise ConfigError(
@@ -76,7 +90,7 @@ def run(bench: Bench) -> dict[str, Any]:
         "setups": {name: summary | curves[name] for name, (_, summary) in trained.items()},
         "compare": {
             "sweep": config.compare.sweep,
-            "decoder": f"layered sum-product, at most {config.autoencoder.iterations} iterations"
+            "decoder": f"{DECODERS[config.autoencoder.decoder]}, at most {config.autoencoder.iterations} iterations"
             + (", with IDD" if config.autoencoder.idd else "")
             + (", and again on a channel refined from decoded data" if config.autoencoder.refine else ""),
             "link_snr_db": link.snr_db,
@@ -110,16 +124,15 @@ def _calibrate(bench: Bench, occasion: str) -> Levels:
 
 def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> list[Point]:
     config, settings, points = bench.config, bench.config.compare, []
-    blocks_per_frame = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
 
     def measure(snr_db: float) -> dict[str, float]:
         stored = bench.folder.once(
-            f"point {snr_db!r}", lambda: asdict(measure_point(bench, transceivers, link, snr_db))
+            f"counts at {snr_db!r}", lambda: asdict(measure_point(bench, transceivers, link, snr_db))
         )
         points.append(
-            point := Point(stored["snr_db"], {name: Tally(**each) for name, each in stored["tallies"].items()})
+            point := Point(stored["snr_db"], {name: Tally.restored(each) for name, each in stored["tallies"].items()})
         )
-        rates = {name: float(np.mean(tally.block_errors)) / blocks_per_frame for name, tally in point.tallies.items()}
+        rates = {name: tally.blocks.rate for name, tally in point.tallies.items()}
         say(
             f"Block error rates at {point.snr_db:.2f} dB: "
             + ", ".join(f"{name} {rate:.2g}" for name, rate in rates.items())
@@ -144,13 +157,11 @@ def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> 
 
 def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
     """Each setup's curve, its required SNR, and its gain over each other setup."""
-    layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
-    blocks_per_frame = layout.blocks_per_frame(config.frame)
     points = sorted(points, key=lambda point: point.snr_db)
     # One set of weights for each point, so that every setup is resampled on the same captures.
     rng = np.random.default_rng(config.seed)
     weights = [
-        statistics.resampling_weights(max(len(each.block_errors) for each in point.tallies.values()), rng)
+        statistics.resampling_weights(max(len(each.blocks.groups) for each in point.tallies.values()), rng)
         for point in points
     ]
 
@@ -161,10 +172,10 @@ def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
             for point, drawn in zip(points, weights, strict=True)
             if name in point.tallies
         ]
-        curves[name] = rows = [_row(snr_db, tally, blocks_per_frame, layout.checks.k) for snr_db, tally, _ in own]
+        curves[name] = rows = [_row(snr_db, tally) for snr_db, tally, _ in own]
         snrs, errors, blocks = (np.array([row[key] for row in rows]) for key in ("snr_db", "block_errors", "blocks"))
         required[name] = statistics.crossing(snrs, errors, blocks)
-        redrawn = np.stack([_resampled_errors(tally, drawn) for _, tally, drawn in own], axis=1)
+        redrawn = np.stack([tally.blocks.resampled(drawn) for _, tally, drawn in own], axis=1)
         resampled[name] = np.array([statistics.crossing(snrs, each, blocks) for each in redrawn])
 
     crossed = [name for name in curves if not np.isnan(required[name])]
@@ -186,24 +197,9 @@ def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
     }
 
 
-def _resampled_errors(tally: Tally, weights: Array) -> Array:
-    """[resample]: the point's block errors. A setup that stopped early has only the first captures."""
-    by_capture = np.sum(tally.block_errors, axis=1)
-    weights = weights[:, : by_capture.size] + 1e-9
-    return np.asarray(weights @ by_capture / weights.mean(axis=1))
-
-
-def _row(snr_db: float, tally: Tally, blocks_per_frame: int, bits_per_block: int) -> dict[str, Any]:
-    blocks = np.size(tally.block_errors) * blocks_per_frame
-    row: dict[str, Any] = {"snr_db": snr_db, "blocks": blocks, "lost_frames": tally.lost_frames}
-    for unit, counts, size in (("block", tally.block_errors, 1), ("bit", tally.bit_errors, bits_per_block)):
-        errors = np.array(counts)
-        low, high = statistics.rate_interval(errors, blocks_per_frame * size, blocks)
-        rate = f"{unit}_error_rate"
-        row |= {
-            f"{unit}_errors": int(errors.sum()),
-            rate: errors.sum() / (blocks * size),
-            f"{rate}_low": low,
-            f"{rate}_high": high,
-        }
+def _row(snr_db: float, tally: Tally) -> dict[str, Any]:
+    row: dict[str, Any] = {"snr_db": snr_db, "blocks": tally.blocks.trials, "lost_frames": tally.lost_frames}
+    for unit, count in (("block", tally.blocks), ("bit", tally.bits)):
+        (low, high), rate = count.interval(tally.blocks.trials), f"{unit}_error_rate"
+        row |= {f"{unit}_errors": count.errors, rate: count.rate, f"{rate}_low": low, f"{rate}_high": high}
     return row

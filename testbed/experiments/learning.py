@@ -69,4 +69,4 @@ def load_trained(bench: Bench, name: str, path: Path) -> tuple[Transceiver, dict
             f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting."
         )
     save_model(bench.folder.weights(name), model, summary)
-    return model.to(choose_device(bench.config.training.device)).transceiver(), summary
+    return model.to(choose_device(bench.config.training.device)).transceiver(bench.config.autoencoder.decoder), summary

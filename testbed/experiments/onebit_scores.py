@@ -90,7 +90,7 @@ def summarise(scores: list[Score], near_db: float, seed: int) -> dict[str, Any]:
     for name in COMBINERS:
         rate = low = high = None
         if heard:
-            wrong, bits = np.array([each.bit_errors[name] for each in heard]), heard[0].bits
-            rate, (low, high) = float(wrong.mean() / bits), statistics.rate_interval(wrong, bits, wrong.size * bits)
+            wrong = statistics.count_of(np.array([each.bit_errors[name] for each in heard]), heard[0].bits)
+            rate, (low, high) = wrong.rate, wrong.interval()
         row |= {f"ber_{name}": rate, f"ber_{name}_low": low, f"ber_{name}_high": high}
     return row

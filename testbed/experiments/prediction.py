@@ -8,9 +8,8 @@ from testbed.captures.capture import Capture
 from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.experiments.bench import Bench, with_noise
-from testbed.experiments.error_counting import Tally, count_errors, pooled
+from testbed.experiments.error_counting import Tally, pooled
 from testbed.experiments.frame_data import frames_request
-from testbed.experiments.statistics import rate_interval
 from testbed.models.channels.fitting import ChannelModel
 from testbed.models.decoding.frames import decode_frames, exact_transceiver
 from testbed.radio.station import capture_length
@@ -27,17 +26,15 @@ Heard = list[tuple[CodedFrames, Array]]
 
 def _block_errors(bench: Bench, heard: Heard, snr_db: float) -> dict[str, Any]:
     levels = [reception.levels for request, samples in heard if (reception := receive(samples, request))]
-    added, tally, blocks = pooled(levels).noise_to_reach(snr_db) if levels else 0.0, Tally(), 0
+    added, tally = pooled(levels).noise_to_reach(snr_db) if levels else 0.0, Tally()
     for index, (request, samples) in enumerate(heard):
         reception = receive(with_noise(samples, added, bench.seed("prediction", index)), request)
         layout, transceiver = (
             block_layout(request.code, request.bits_per_symbol),
             exact_transceiver(request.constellation),
         )
-        blocks += count_errors(tally, request, decode_frames(reception, layout, transceiver, bench.config.autoencoder))
-    errors = np.concatenate(tally.block_errors)[None]
-    interval = rate_interval(errors, blocks // errors.size, blocks)
-    return {"snr_db": snr_db, "block_error_rate": errors.sum() / blocks, "interval": interval}
+        tally.count(request, decode_frames(reception, layout, transceiver, bench.config.autoencoder))
+    return {"snr_db": snr_db, "block_error_rate": tally.blocks.rate, "interval": tally.blocks.interval()}
 
 
 def measured_errors(bench: Bench, captures: list[Capture]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Intervals for error rates, and the SNR at which a curve crosses its target."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 from scipy.special import betaincinv
 
@@ -7,26 +9,66 @@ from testbed.captures.schema import Array
 
 TARGET_BLOCK_ERROR_RATE = 0.01
 RESAMPLES = 1000
+_GROUPS = 128
 _TAILS = (0.025, 0.975)
 
 
-def rate_interval(errors: Array, trials: int, independent_trials: int) -> list[float]:
-    """A 95% interval for the rate behind errors [capture, frame], of `trials` in each frame.
+@dataclass
+class ErrorCount:
+    """Errors in a stream of captures of frames. It takes the same room however long the stream is."""
 
-    Errors come in bursts: a failed block has many wrong bits, and a fade takes many blocks. So the
-    Clopper-Pearson interval uses the effective number of trials that the scatter between frames, or
-    between captures, shows (Korn and Graubard). With no scatter to go by, it uses `independent_trials`.
-    """
-    rate = errors.mean() / trials
-    variances = [
-        (part / trials).var(ddof=1) / part.size for part in (errors.ravel(), errors.mean(axis=1)) if part.size > 1
-    ]
-    variance = max(variances, default=0)
-    count = min(rate * (1 - rate) / variance, errors.size * trials) if variance > 1e-30 else independent_trials
-    wrong = rate * count
-    low = betaincinv(wrong, count - wrong + 1, _TAILS[0]) if rate > 0 else 0
-    high = betaincinv(wrong + 1, count - wrong, _TAILS[1]) if rate < 1 else 1
-    return [float(low), float(high)]
+    errors: int = 0
+    trials: int = 0
+    frames: int = 0
+    captures: int = 0
+    frame_squares: float = 0.0
+    capture_squares: float = 0.0
+    groups: list[list[int]] = field(default_factory=list)
+    """Errors and trials of consecutive captures, for resampling. The first hold one capture, and later ones more."""
+
+    def add(self, errors: Array, trials: int) -> None:
+        """One capture's errors [frame], among so many trials in each frame."""
+        if self.captures % 2 ** max(0, (self.captures // _GROUPS).bit_length()) == 0:
+            self.groups.append([0, 0])
+        wrong, tried = int(errors.sum()), trials * errors.size
+        self.groups[-1] = [self.groups[-1][0] + wrong, self.groups[-1][1] + tried]
+        self.errors, self.trials = self.errors + wrong, self.trials + tried
+        self.frames, self.captures = self.frames + errors.size, self.captures + 1
+        self.frame_squares += float(np.square(errors / trials).sum())
+        self.capture_squares += (wrong / tried) ** 2
+
+    @property
+    def rate(self) -> float:
+        return self.errors / self.trials
+
+    def interval(self, independent_trials: int | None = None) -> list[float]:
+        """A 95% interval for the rate.
+
+        Errors come in bursts: a failed block has many wrong bits, and a fade takes many blocks. So the
+        Clopper-Pearson interval uses the effective number of trials that the scatter between frames, or
+        between captures, shows (Korn and Graubard). With no scatter to go by, it uses `independent_trials`.
+        """
+        rate, scatters = self.rate, ((self.frame_squares, self.frames), (self.capture_squares, self.captures))
+        variance = max([(squares / count - rate**2) / (count - 1) for squares, count in scatters if count > 1] or [0])
+        has_scatter = variance > 1e-12 * rate**2
+        count = min(rate * (1 - rate) / variance, self.trials) if has_scatter else independent_trials or self.trials
+        wrong = rate * count
+        low = betaincinv(wrong, count - wrong + 1, _TAILS[0]) if rate > 0 else 0
+        high = betaincinv(wrong + 1, count - wrong, _TAILS[1]) if rate < 1 else 1
+        return [float(low), float(high)]
+
+    def resampled(self, weights: Array) -> Array:
+        """[resample]: the errors, from `resampling_weights` of at least so many groups."""
+        errors, trials = (weights[:, : len(self.groups)] + 1e-9).dot(self.groups).T
+        return np.asarray(errors / trials * self.trials)
+
+
+def count_of(errors: Array, trials: int) -> ErrorCount:
+    """From errors [capture, frame]."""
+    count = ErrorCount()
+    for capture in errors:
+        count.add(capture, trials)
+    return count
 
 
 def crossing(snr_db: Array, errors: Array, blocks: Array) -> float:

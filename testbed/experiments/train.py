@@ -53,7 +53,8 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     setup, source = SETUPS[name], open_source(bench, name)
     if isinstance(setup, FixedSetup):
         transceiver = setup.build(bench.config.autoencoder.bits_per_symbol)
-        return transceiver, {"tx_updates": 0} | _score(bench, transceiver, source)
+        summary = _describe(transceiver, source) if transceiver.waveform else _score(bench, transceiver, source)
+        return transceiver, {"tx_updates": 0} | summary
 
     from testbed.experiments.learning import learn, predicted_bmi
     from testbed.weights import save_model
@@ -61,7 +62,7 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     say(f"Training {name}")
     model, summary = learn(bench, name, setup, source)
     # Stored before scoring too, so that a link that fails now does not cost the training.
-    transceiver = model.transceiver()
+    transceiver = model.transceiver(bench.config.autoencoder.decoder)
     summary |= _describe(transceiver, source)
     save_model(bench.folder.weights(name), model, summary)
     summary |= _score(bench, transceiver, source)

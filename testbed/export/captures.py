@@ -48,7 +48,7 @@ def sent_arrays(request: Request) -> dict[str, Array]:
     return arrays | {
         "bits": payload.information.astype(np.uint8),
         "codewords": codewords.reshape(request.count, -1, layout.checks.n).astype(np.uint8),
-        "interleaver": layout.slot_of_bit,
+        "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
         "labels": payload.labels,
         "symbols": payload.symbols,
         "constellation": request.constellation,

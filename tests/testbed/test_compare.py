@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY, frames, measure
 
 import testbed
-from testbed.experiments.error_counting import Tally, count_errors
+from testbed.experiments.error_counting import Tally
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.frames import Decoded, decode_frames
 from testbed.radio.station import LocalStation
@@ -50,8 +50,8 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
     def decode_and_count():
         reception, tally = receive(samples, request), Tally()
         decoded = decode_frames(reception, payload.block_layout(request.code, 4), transceiver, config.autoencoder)
-        count_errors(tally, request, decoded)
-        return decoded.bits, sum(tally.block_errors[0])
+        tally.count(request, decoded)
+        return decoded.bits, tally.blocks.errors
 
     decoded, errors = decode_and_count()
     draw = payload.BlockLayout.draw
@@ -63,12 +63,8 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
 
 def test_a_lost_frame_counts_as_errors():
     request, tally = frames(count=3), Tally()
-    count_errors(tally, request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]], None, 648))
-    assert (tally.block_errors[0], tally.bit_errors[0], tally.lost_frames) == (
-        [0, 4, 0],
-        [0, 1296, 0],
-        1,
-    )
+    tally.count(request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]], None, 648))
+    assert (tally.blocks.errors, tally.bits.errors, tally.lost_frames) == (4, 1296, 1)
 
 
 def test_setups_take_turns_on_seeds_that_training_never_saw(requests):
@@ -142,3 +138,25 @@ def test_a_runs_evaluation_captures_are_not_trained_on():
     testbed.run("compare", TINY | {"compare.setups": ["qam"], "compare.snr_db": [8.0, 9.0]}, out="run")
     with pytest.raises(testbed.DataError, match="holds 0 captures"):
         testbed.run("train", {"training.setup": "nn-rx"}, captures="run/captures/evaluation")
+
+
+def test_a_constellation_in_a_file_is_one_more_setup():
+    Path("PSK8.csv").write_text(
+        "re,im\n"
+        + "".join(f"{3 * np.cos(turn)},{3 * np.sin(turn)}\n" for turn in np.pi / 4 * np.array([0, 1, 3, 2, 7, 6, 4, 5]))
+    )
+    settings = {"setups": ["qam-csi"], "constellation_files": ["PSK8.csv"], "blocks": 400, "snr_db": [4.6]}
+    try:
+        setups = testbed.run("compare", {"sim.preset": "awgn", "compare": settings})["setups"]
+    finally:
+        del SETUPS["psk8"]
+    assert np.hypot(*np.transpose(setups["psk8"]["constellation"])) == pytest.approx(1)
+    assert 0.01 < setups["psk8"]["curve"][0]["block_error_rate"] < 0.95
+
+
+def test_counting_stops_once_the_interval_is_tight_and_names_its_decoder():
+    settings = {"setups": ["qam-csi"], "snr_db": [6.5], "blocks": 10**9, "precision": 0.25}
+    results = testbed.run("compare", {"sim.preset": "awgn", "compare": settings, "autoencoder.decoder": "sum-product"})
+    (row,) = results["setups"]["qam-csi"]["curve"]
+    assert 0.3 < (row["block_error_rate_high"] - row["block_error_rate_low"]) / row["block_error_rate"] <= 0.5
+    assert results["compare"]["decoder"].startswith("layered sum-product")

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from testbed.experiments.statistics import crossing, rate_interval
+from testbed.experiments.statistics import count_of, crossing, resampling_weights
 
 
 def test_without_errors_the_interval_is_clopper_pearsons():
     expected = stats.binomtest(0, 2000).proportion_ci()
-    assert rate_interval(np.zeros((10, 50)), 4, 2000) == pytest.approx([expected.low, expected.high])
+    assert count_of(np.zeros((10, 50)), 4).interval() == pytest.approx([expected.low, expected.high])
 
 
 @pytest.mark.parametrize("burst", [1, 4])
 def test_intervals_cover_the_true_rate_also_when_errors_come_in_bursts(burst, rng):
-    intervals = np.array([rate_interval(burst * rng.binomial(4 // burst, 0.03, (10, 50)), 4, 2000) for _ in range(400)])
+    intervals = np.array([count_of(burst * rng.binomial(4 // burst, 0.03, (10, 50)), 4).interval() for _ in range(400)])
     assert 0.93 < np.mean((intervals[:, 0] < 0.03) & (intervals[:, 1] > 0.03)) < 0.998
 
 
@@ -22,3 +22,11 @@ def test_a_crossing_is_interpolated_and_never_extrapolated():
     assert np.isnan(crossing(snr_db, np.array([1000, 101]), blocks))
     assert np.isnan(crossing(snr_db, np.array([99, 10]), blocks))
     assert np.isnan(crossing(snr_db, np.array([20, 0]), np.array([20, 20])))
+
+
+def test_a_long_stream_takes_little_room_and_resamples_with_the_binomial_spread(rng):
+    count = count_of(rng.binomial(4, 0.1, (20_000, 5)), 4)
+    assert len(count.groups) < 700
+    assert np.sum(count.groups, axis=0).tolist() == [count.errors, 400_000]
+    spread = count.resampled(resampling_weights(len(count.groups), rng)).std()
+    assert spread == pytest.approx(np.sqrt(400_000 * 0.1 * 0.9), rel=0.2)
