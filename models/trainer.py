@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 from testbed.captures.schema import Array
 
+FRAMES_PER_CAPTURE = 50
+
 
 @dataclass(frozen=True)
 class Proposal:

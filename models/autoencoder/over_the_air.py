@@ -9,9 +9,8 @@ from torch import Tensor
 from testbed.models.autoencoder.objective import Objective
 from testbed.models.autoencoder.plan import TrainingPlan
 from testbed.models.torch_tools import DecayingAdam, seeded
-from testbed.models.trainer import Blocks, Proposal
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Blocks, Proposal
 
-_TUNING_FRAMES = 50
 # A receiver tuned at one SNR alone would not learn what its noise input means.
 _TUNING_OFFSETS_DB = (0.0, 2.0, -1.0, 1.0)
 
@@ -30,7 +29,7 @@ class ReceiverTuning:
 
     def propose(self, step: int) -> Proposal:
         offset_db = _TUNING_OFFSETS_DB[step % len(_TUNING_OFFSETS_DB)]
-        return Proposal(self._model.constellation(), _TUNING_FRAMES, snr_offset_db=offset_db)
+        return Proposal(self._model.constellation(), FRAMES_PER_CAPTURE, snr_offset_db=offset_db)
 
     def update(self, step: int, data: Blocks) -> dict[str, float]:
         return {"bmi": self._train_receiver(step, data, exploration_std=0.0)[1]}
@@ -78,7 +77,7 @@ class PolicyGradient(ReceiverTuning):
         training = self._plan.training
         # Its result will arrive `lag` updates from now, so the trial is made where momentum will have led by then.
         ahead = self.lag * self.transmitter.momentum_step(self._model.table, step / self.steps)
-        frames = training.frames_per_update or (50 if self._model.bits <= 4 else 100)
+        frames = training.frames_per_update or FRAMES_PER_CAPTURE * (1 if self._model.bits <= 4 else 2)
         # Exploration is noise too, so less is added, and the points are shaped for the training SNR itself.
         offset_db = self._plan.annealing_offset_db(step / self.steps)
         level, explored = 10 ** (-(self._plan.snr_db + offset_db) / 10), training.exploration_std**2

@@ -19,10 +19,9 @@ from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
 from testbed.models.names import check_new_name, look_up
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
-from testbed.models.trainer import Proposal, SamplePairs
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
 from testbed.radio.waveform.signals import mean_power, power
 
-FRAMES_PER_CAPTURE = 50
 _MIN_SAMPLES = 512
 _CHUNK_SAMPLES = 2**16
 

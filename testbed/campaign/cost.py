@@ -60,7 +60,7 @@ def _checking(config: Config) -> Iterator[_Captures]:
 
 def _training(config: Config, name: str) -> Iterator[_Captures]:
     training = config.training
-    yield _frames(config, train._SCORING_FRAMES, train._SCORING_CAPTURES)
+    yield _frames(config, train.SCORING_FRAMES, train.SCORING_CAPTURES)
     if isinstance(SETUPS[name], LearnedSetup):
         yield _frames(config, _TRAINING_FRAMES, training.tuning_captures)
         if name == "rl":
@@ -71,8 +71,8 @@ def _training(config: Config, name: str) -> Iterator[_Captures]:
 
 
 def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
-    settings, calibrations = config.compare, 2 * compare._CALIBRATION_CAPTURES
-    yield _frames(config, compare._CALIBRATION_FRAMES, calibrations, dropped=calibrations)
+    settings, calibrations = config.compare, 2 * compare.CALIBRATION_CAPTURES
+    yield _frames(config, compare.CALIBRATION_FRAMES, calibrations, dropped=calibrations)
     for name in settings.setups:
         if not (has_weights and isinstance(SETUPS[name], LearnedSetup)):
             yield from _training(config, name)

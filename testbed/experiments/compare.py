@@ -24,8 +24,8 @@ from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.receiver import Levels, receive
 from testbed.radio.waveform.signals import decibels
 
-_CALIBRATION_CAPTURES = 32
-_CALIBRATION_FRAMES = 8
+CALIBRATION_CAPTURES = 32
+CALIBRATION_FRAMES = 8
 _SNR_TOLERANCE_DB = 0.5
 # The default sweep leaves a setup this far below the target, and hurries while every setup is above this.
 _DONE_RATE = statistics.TARGET_BLOCK_ERROR_RATE / 5
@@ -112,8 +112,8 @@ def _calibrate(bench: Bench, occasion: str) -> Levels:
 
     def measure() -> dict[str, float]:
         points = qam(bench.config.autoencoder.bits_per_symbol)
-        seeds = (bench.seed("calibration", occasion, index) for index in range(_CALIBRATION_CAPTURES))
-        captures = bench.measure_each((bench.frames(points, _CALIBRATION_FRAMES, seed), None) for seed in seeds)
+        seeds = (bench.seed("calibration", occasion, index) for index in range(CALIBRATION_CAPTURES))
+        captures = bench.measure_each((bench.frames(points, CALIBRATION_FRAMES, seed), None) for seed in seeds)
         receptions = (receive(capture.samples, frames_request(capture)) for capture in captures)
         if not (levels := [reception.levels for reception in receptions if reception]):
             raise RadioError(NO_FRAMES)

@@ -19,7 +19,6 @@ from testbed.experiments.prediction import measured_errors, predicted_errors
 from testbed.experiments.training_loop import TrainingLoop
 from testbed.models.channels.fitting import (
     CHANNEL_MODELS,
-    FRAMES_PER_CAPTURE,
     ChannelFitting,
     as_frames,
     join_pairs,
@@ -28,7 +27,7 @@ from testbed.models.channels.fitting import (
 from testbed.models.channels.scoring import score, split_pairs
 from testbed.models.names import look_up
 from testbed.models.torch_tools import choose_device
-from testbed.models.trainer import Proposal, SamplePairs
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
 from testbed.progress import track
 from testbed.radio.waveform.constellation import qam
 from testbed.run_folder import RunFolder

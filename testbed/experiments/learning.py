@@ -19,7 +19,7 @@ from testbed.models.channels.fitting import ChannelFitting, join_pairs
 from testbed.models.channels.scoring import score
 from testbed.models.decoding.frames import Transceiver
 from testbed.models.torch_tools import choose_device, seeded
-from testbed.models.trainer import Proposal
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.payload import block_layout
 from testbed.weights import load_autoencoder, save_model
@@ -49,7 +49,7 @@ def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple
 
     summary: dict[str, Any] = {"tx_updates": record.tx_updates, "history": record.history()}
     for fitting in [trainer for trainer in trainers if isinstance(trainer, ChannelFitting)][-1:]:
-        captures = source.held_out(Proposal(qam(bits), 50, time_domain=True), "channel", 1)
+        captures = source.held_out(Proposal(qam(bits), FRAMES_PER_CAPTURE, time_domain=True), "channel", 1)
         summary["channel_model"] = score(fitting.model, join_pairs([pairs_of(capture) for capture in captures]))
         summary["channel_model"]["sample_rate_hz"] = captures[0].settings.sample_rate_hz
         save_model(bench.folder.weights(f"{name}-channel"), fitting.model, {})

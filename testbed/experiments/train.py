@@ -13,11 +13,11 @@ from testbed.models.autoencoder.setups import SETUPS, FixedSetup, LearnedSetup
 from testbed.models.decoding.frames import Transceiver
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.names import look_up
-from testbed.models.trainer import Proposal
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
 from testbed.progress import say
 
-_SCORING_CAPTURES = 8
-_SCORING_FRAMES = 50
+SCORING_CAPTURES = 8
+SCORING_FRAMES = FRAMES_PER_CAPTURE
 
 
 def check_setup(config: Config, name: str, key: str) -> FixedSetup | LearnedSetup:
@@ -83,7 +83,7 @@ def _describe(transceiver: Transceiver, source: Source) -> dict[str, Any]:
 
 def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, Any]:
     """BMI at the training SNR. It stays None if no stored capture was sent with these points."""
-    captures = source.held_out(Proposal(transceiver.constellation, _SCORING_FRAMES), "bmi", _SCORING_CAPTURES)
+    captures = source.held_out(Proposal(transceiver.constellation, SCORING_FRAMES), "bmi", SCORING_CAPTURES)
     scores = []
     for index, capture in enumerate(captures):
         if received := blocks_of(capture, bench.config.training_snr_db, bench.seed("scoring noise", index)):
