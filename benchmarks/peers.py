@@ -4,12 +4,14 @@ Every measurement is a process of its own, so that its peak memory is its own. S
 suits it best. A rate is the best of several repeats.
 """
 
+import ctypes
 import json
 import os
-import resource
+import re
 import subprocess
 import sys
 import timeit
+from pathlib import Path
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -28,19 +30,24 @@ JOBS = {
 }
 
 
+def peak_mb():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def measure(side, job):
     """A job returns an action and the amount that it does. The action may return its own seconds instead."""
     module = __import__(f"{side}_jobs")
     action, amount = getattr(module, job)()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_mb()
     action()
     if job.startswith("train"):
         seconds = sorted(action(seed) for seed in range(1, 6))[2]
     else:
         repeats, _ = (timer := timeit.Timer(action)).autorange()
         seconds = min(timer.repeat(5, repeats)) / repeats
-    grown_mb = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    return amount / seconds, grown_mb
+    return amount / seconds, peak_mb() - before
 
 
 def apart(side, job):

@@ -97,7 +97,7 @@ class Autoencoder(nn.Module):
             features = self.features(symbols, noise)
             if decoder == "sum-product":
                 return np.asarray(scores + on_arrays.network(features))
-            table.add_to(scores.reshape(-1, points.size), features.reshape(-1, 3))
+            scores += table.at(features.reshape(-1, 3)).reshape(scores.shape)
             return scores
 
         return Transceiver(points, WithExactPriors(demap, points.size))

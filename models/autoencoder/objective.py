@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from testbed.models.autoencoder.networks import Autoencoder
 from testbed.models.decoding.belief_propagation import BeliefPropagation
-from testbed.models.decoding.demapping import to_codeword_order, to_symbol_order
+from testbed.models.decoding.demapping import gaussian_log_likelihoods, to_codeword_order, to_symbol_order
 from testbed.radio.waveform.constellation import label_bits
 from testbed.radio.waveform.payload import BlockLayout
 
@@ -37,8 +37,16 @@ class Objective:
         self._decoder = BeliefPropagation(layout.checks).to(model.device)
         self._signs = torch.from_numpy(1 - 2 * label_bits(model.bits)).to(model.device)
 
-    def __call__(self, points: Tensor, symbols: Tensor, noise: Tensor, labels: Tensor) -> Losses:
-        """`points` is [label]. The others are [block, symbol], and each block is a codeword."""
+    def __call__(
+        self, points: Tensor, symbols: Tensor, noise: Tensor, labels: Tensor, gaussian: bool = False
+    ) -> Losses:
+        """`points` is [label]. The others are [block, symbol], and each block is a codeword.
+
+        With `gaussian`, the exact demapper for Gaussian noise stands in for the network, and only the points learn.
+        """
+        if gaussian:
+            by_symbol = self._gaussian_surprise(points, symbols, noise, labels)
+            return Losses(by_symbol, by_symbol.mean(), self._model.bits - by_symbol.detach().mean() / math.log(2))
         model, signs = self._model, self._signs[labels].transpose(1, 2)
         evidence = model.observe(symbols, noise, points)
         llrs = model.extrinsic(evidence, torch.zeros_like(signs))
@@ -55,6 +63,14 @@ class Objective:
         priors = signs * std**2 / 2 + std * torch.randn_like(signs)
         with_priors = _surprise(model.extrinsic(evidence, priors) + priors, signs)
         return Losses(by_symbol, (by_symbol + 2 * with_priors).mean(), bmi)
+
+    def _gaussian_surprise(self, points: Tensor, symbols: Tensor, noise: Tensor, labels: Tensor) -> Tensor:
+        scores = gaussian_log_likelihoods(symbols.flatten(), noise.flatten(), points).T
+        # [bit, symbol]: the probability of each bit's true value.
+        ones = (1 - self._signs.T) / 2
+        shares = torch.cat([1 - ones, ones]) @ scores.softmax(dim=0)
+        true = torch.lerp(*shares.chunk(2), ones.index_select(1, labels.flatten()))
+        return -(true + 1e-30).log().sum(dim=0).view(labels.shape)
 
     def _through_decoder(self, evidence: Tensor, llrs: Tensor, signs: Tensor) -> Tensor:
         """The loss after every iteration, since after the last alone a decoded word has no gradient."""

@@ -22,6 +22,9 @@ _WARMUP_BLOCKS = 4
 _WARMUP_RATE = 5e-3
 _WARMUP_SPREAD_DB = 6.0
 _MIN_OFDM_SYMBOLS = 6
+# A network that corrects Gaussian likelihoods has little to add while the points are still far from their places,
+# and would take most of the time. So it joins after this share of the steps.
+_NETWORK_FROM = 0.85
 
 
 def _draw_labels(plan: TrainingPlan, blocks: int, name: str, step: int) -> Tensor:
@@ -79,15 +82,21 @@ class ThroughChannel:
 
     def update(self, step: int, data: None) -> dict[str, float]:
         plan = self._plan
-        labels = _draw_labels(plan, plan.training.batch_blocks, self.name, step)
+        progress, blocks = step / self.steps, plan.training.batch_blocks
+        gaussian = progress < _NETWORK_FROM and not (plan.model.prior_fed or plan.training.decoder_iterations)
         with seeded(plan.seed, self.name, step):
             points = plan.model.points()
+            if plan.training.decoder_iterations:
+                labels = _draw_labels(plan, blocks, self.name, step)
+            else:
+                labels = torch.randint(len(points), (blocks, plan.layout.symbols), device=points.device)
             sent = torch.view_as_complex(torch.view_as_real(points).index_select(0, labels.flatten()))
-            snr_db = plan.snr_db + plan.annealing_offset_db(step / self.steps)
-            losses = self._objective(points, *self._equalised(sent.view(labels.shape), snr_db), labels)
-        self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=True)
-        self.receiver.descend(losses.receiver, step / self.steps)
-        self.transmitter.step(step / self.steps)
+            snr_db = plan.snr_db + plan.annealing_offset_db(progress)
+            losses = self._objective(points, *self._equalised(sent.view(labels.shape), snr_db), labels, gaussian)
+        self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=not gaussian)
+        if not gaussian:
+            self.receiver.descend(losses.receiver, progress)
+        self.transmitter.step(progress)
         return {"bmi": float(losses.bmi)} if step % 20 == 0 else {}
 
     def _equalised(self, sent: Tensor, snr_db: float) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ _TUNING_OFFSETS_DB = (0.0, 2.0, -1.0, 1.0)
 
 
 class ReceiverTuning:
-    name, lag = "tuning", 2
+    name, lag, _learns_every = "tuning", 2, 1
 
     def __init__(self, plan: TrainingPlan) -> None:
         self.steps = plan.training.tuning_captures
@@ -53,8 +53,10 @@ class ReceiverTuning:
         points, by_symbol, information = self._points_sent(data), [], []
         with seeded(self._plan.seed, self.name, step):
             for index, batch in enumerate(batches):
-                losses = self._objective(points, *batch)
-                self.receiver.descend(losses.receiver, (step + index / len(batches)) / self.steps)
+                with torch.set_grad_enabled(learns := index % self._learns_every == 0):
+                    losses = self._objective(points, *batch)
+                if learns:
+                    self.receiver.descend(losses.receiver, (step + index / len(batches)) / self.steps)
                 by_symbol.append(losses.by_symbol.detach())
                 information.append(losses.bmi * len(batch[0]))
         return torch.cat(by_symbol), float(torch.stack(information).sum()) / len(data.labels)
@@ -69,6 +71,8 @@ class PolicyGradient(ReceiverTuning):
         super().__init__(plan)
         self.steps, self.lag = plan.training.tx_updates, plan.training.lag
         self.transmitter = plan.transmitter_optimiser()
+        # A correction to Gaussian likelihoods needs far fewer symbols than the policy gradient does.
+        self._learns_every = 1 if plan.model.prior_fed else 4
 
     def state(self) -> list[Any]:
         return [*super().state(), self.transmitter]

@@ -65,10 +65,12 @@ def to_codeword_order(llrs: Any, layout: BlockLayout) -> Any:
 
 
 def gaussian_log_likelihoods(symbols: Any, noise: Any, points: Any) -> Any:
-    """-|y - c|^2 / noise for each point c, as [..., label], up to a constant."""
+    """-|y - c|^2 / noise for each point c, as [..., label], up to a constant. Labels lie apart in memory."""
     xp = array_namespace(symbols)
-    features = xp.stack([2 * symbols.real, 2 * symbols.imag, -xp.ones_like(noise)], axis=-1) / noise[..., None]
-    return features @ xp.stack([points.real, points.imag, points.real**2 + points.imag**2])
+    weights = 1 / noise
+    features = xp.stack([symbols.real * weights, symbols.imag * weights, weights], axis=-2)
+    terms = xp.stack([2 * points.real, 2 * points.imag, -(points.real**2 + points.imag**2)], axis=-1)
+    return (terms @ features).mT
 
 
 def exact_demapper(points: Array) -> Demapper:

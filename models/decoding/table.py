@@ -24,15 +24,15 @@ class Table:
         self._steps = np.array([2 * reach / (_POINTS - 1)] * 2 + [_LEVEL_STEP], np.float32)
         self._filled = np.zeros(planes, bool)
 
-    def add_to(self, scores: Array, features: Array) -> None:
-        """`scores` is [symbol, output], and `features` [symbol, 3]."""
+    def at(self, features: Array) -> Array:
+        """[symbol, 3] to [symbol, output]."""
         first, last = ((end(features[:, 2]) - self._lowest[2]) / _LEVEL_STEP for end in (np.min, np.max))
         for plane in range(max(int(first - 0.01), 0), min(int(last + 0.01) + 2, len(self._filled))):
             if not self._filled[plane]:
                 places = np.stack(np.meshgrid(range(_POINTS), range(_POINTS), [plane], indexing="ij"), axis=-1)[:, :, 0]
                 self._values[plane] = self._network((self._lowest + self._steps * places).astype(np.float32))
                 self._filled[plane] = True
-        _interpolate(self._values, features, self._lowest, 1 / self._steps, scores)
+        return _interpolate(self._values, features, self._lowest, 1 / self._steps)
 
 
 @compiled
@@ -43,8 +43,8 @@ def _place(value: np.float32, count: int) -> tuple[np.uint64, np.float32]:
 
 
 @compiled
-def _interpolate(values: Array, features: Array, lowest: Array, scales: Array, scores: Array) -> None:
-    one = np.uint64(1)
+def _interpolate(values: Array, features: Array, lowest: Array, scales: Array) -> Array:
+    one, scores = np.uint64(1), np.zeros((len(features), values.shape[3]), np.float32)
     for symbol in range(len(scores)):
         i, along_i = _place((features[symbol, 0] - lowest[0]) * scales[0], _POINTS)
         q, along_q = _place((features[symbol, 1] - lowest[1]) * scales[1], _POINTS)
@@ -55,3 +55,4 @@ def _interpolate(values: Array, features: Array, lowest: Array, scales: Array, s
                 low += along_q * (values[plane, i, q + one, output] - low)
                 high += along_q * (values[plane, i + one, q + one, output] - high)
                 scores[symbol, output] += share * (low + along_i * (high - low))
+    return scores

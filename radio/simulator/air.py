@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from testbed.captures.errors import ConfigError
@@ -14,12 +15,14 @@ from testbed.radio.simulator import impairments
 from testbed.radio.simulator.multipath import Multipath, fixed_taps
 from testbed.radio.simulator.settings import SimSettings
 from testbed.radio.waveform.numerology import numerology
-from testbed.radio.waveform.resampling import resample
+from testbed.radio.waveform.resampling import REACH, resample
 from testbed.radio.waveform.signals import complex_noise, phasor
 from testbed.radio.waveform.streams import derive_seed
 
-# Samples computed beyond each end of a capture, where filters settle.
+# Samples computed beyond each end of a block, where filters settle.
 _SETTLING = 256
+# The transmitter works on overlapping blocks, since short FFTs stay in cache.
+_BLOCK, _BLOCKS_AT_ONCE = 8192, 4
 
 
 @dataclass(frozen=True)
@@ -105,15 +108,30 @@ class Air:
             samples = samples + (self._signal_power * 10 ** (self.sim.dc_db / 10)) ** 0.5
         return samples
 
-    def _transmit(self, samples: Array, gain_db: float) -> Array:
+    def _transmit(self, waveform: Array, first: int, count: int, gain_db: float, offset: float) -> Array:
+        """[antenna, count] from the waveform's sample `first` on, as far as a receiver at this offset lets it in."""
+        sim, margin = self.sim, _SETTLING + len(self.sim.amplifier_memory or [])
+        size = min(_BLOCK, fft.next_fast_len(count + 2 * margin))
+        hop = size - 2 * margin
+        repeated = np.tile(waveform, 2 + (count + size) // waveform.shape[1])[:, (first - margin) % waveform.shape[1] :]
+        blocks = sliding_window_view(repeated, size, axis=1)[:, :count:hop]
+        sent = np.empty((*blocks.shape[:2], hop), np.complex64)
+        for start in range(0, blocks.shape[1], _BLOCKS_AT_ONCE):
+            some = slice(start, start + _BLOCKS_AT_ONCE)
+            samples = self._mix(blocks[:, some]) * 10 ** (gain_db / 20)
+            if sim.amplifier_memory or sim.amplifier_saturation_db != "off" or offset:
+                samples = fft.ifft(impairments.keep_in_band(self._amplify(fft.fft(samples)), offset), overwrite_x=True)
+            sent[:, some] = samples[..., margin:-margin]
+        return sent.reshape(len(sent), -1)[:, :count]
+
+    def _amplify(self, spectra: Array) -> Array:
         sim = self.sim
-        samples = self._mix(samples) * 10 ** (gain_db / 20)
         if sim.amplifier_memory:
-            samples = fft.ifft(fft.fft(samples) * fft.fft(fixed_taps(sim.amplifier_memory), samples.shape[1]))
-        if sim.amplifier_saturation_db != "off":
-            saturation_power = self._signal_power * 10 ** (sim.amplifier_saturation_db / 10)
-            samples = impairments.amplify(samples, saturation_power, sim.amplifier_smoothness)
-        return samples
+            spectra = spectra * fft.fft(fixed_taps(sim.amplifier_memory), spectra.shape[-1])
+        if sim.amplifier_saturation_db == "off":
+            return spectra
+        saturation_power = self._signal_power * 10 ** (sim.amplifier_saturation_db / 10)
+        return impairments.amplify(spectra, saturation_power, sim.amplifier_smoothness)
 
     def _propagate(
         self, emission: Emission, users: slice, ppm: float, count: int, take: Take, *rngs: np.random.Generator
@@ -127,14 +145,13 @@ class Air:
         first = int(delay_rng.integers(emission.waveform.shape[1])) if emission.position is None else emission.position
         fraction = delay_rng.random() * sim.fractional_delay
         history = self._multipath.length - 1
-        lead = history + _SETTLING + len(sim.amplifier_memory or [])
-        span = fft.next_fast_len(int(lead + count * speed) + _SETTLING)
-        sent = emission.waveform[users].take((first - lead + np.arange(span)) % emission.waveform.shape[1], axis=1)
-        sent = self._transmit(sent, emission.gain_db)
-        if offset:
-            sent = impairments.keep_in_band(sent, offset)
+        lead = int(history * speed) + REACH + 1
+        span = lead + int(count * speed) + REACH + 2
+        sent = self._transmit(emission.waveform[users], first - lead, span, emission.gain_db, offset)
         if speed != 1 or fraction:
-            times = lead + fraction + speed * np.arange(-history, count)
+            times = np.linspace(
+                lead + fraction - speed * history, lead + fraction + speed * (count - 1), history + count
+            )
             sent = np.stack([resample(antenna, times) for antenna in sent])
         else:
             sent = sent[:, lead - history : lead + count]
@@ -142,8 +159,6 @@ class Air:
         frame_starts = np.arange(-first % take.frame_length, (count - 1) * speed, take.frame_length) / speed
         received = self._multipath.apply(sent, frame_starts.astype(int), channel_rng, users)
         if offset or sim.random_phase or sim.phase_noise_hz:
-            turns = offset * np.arange(count) + phase_rng.random() * sim.random_phase
-            if sim.phase_noise_hz:
-                turns += impairments.phase_noise(count, sim.phase_noise_hz / self.sample_rate_hz, phase_rng)
-            received *= phasor(turns)
+            start, linewidth = phase_rng.random() * sim.random_phase, sim.phase_noise_hz / self.sample_rate_hz
+            received *= impairments.carrier(count, start, offset, linewidth, phase_rng)
         return received

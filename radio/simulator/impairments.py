@@ -1,10 +1,11 @@
-"""What analogue hardware does to samples. All arrays are [..., sample]."""
+"""What analogue hardware does to samples. Arrays are [..., sample], unless they are spectra."""
 
 import numpy as np
 from scipy import fft
 
 from testbed.captures.schema import Array
-from testbed.radio.waveform.signals import power
+from testbed.radio.waveform.compiled import compiled
+from testbed.radio.waveform.signals import complex_noise, phasor, power
 
 
 def iq_imbalance(samples: Array, image_db: float) -> Array:
@@ -14,25 +15,38 @@ def iq_imbalance(samples: Array, image_db: float) -> Array:
 
 def rapp(samples: Array, saturation_power: float, smoothness: float) -> Array:
     """y = x / (1 + (|x|^2 / saturation)^p)^(1 / 2p)"""
-    return np.asarray(samples * (1 + (power(samples) / saturation_power) ** smoothness) ** (-0.5 / smoothness))
+    return np.asarray(
+        samples * np.exp(np.log(1 + (power(samples) / saturation_power) ** smoothness) * (-0.5 / smoothness))
+    )
 
 
-def amplify(samples: Array, saturation_power: float, smoothness: float) -> Array:
-    """Compress at twice the rate and filter, so that regrowth leaves the band instead of aliasing into it."""
-    length = samples.shape[-1]
-    positive = (length + 1) // 2
-    spectrum = fft.fft(samples, norm="forward")
-    wide = np.concatenate([spectrum[..., :positive], np.zeros_like(spectrum), spectrum[..., positive:]], axis=-1)
-    wide = fft.fft(rapp(fft.ifft(wide, norm="forward"), saturation_power, smoothness), norm="forward")
-    return np.asarray(fft.ifft(np.delete(wide, slice(positive, positive + length), axis=-1), norm="forward"))
+def amplify(spectra: Array, saturation_power: float, smoothness: float) -> Array:
+    """[..., FFT bin]. Compress at twice the rate and filter, so that regrowth leaves the band and does not alias."""
+    half_sample = phasor(fft.fftfreq(spectra.shape[-1]) / 2)
+    even, odd = (
+        fft.fft(rapp(fft.ifft(each), saturation_power, smoothness), overwrite_x=True)
+        for each in (spectra, spectra * half_sample)
+    )
+    odd *= half_sample.conj()
+    return np.asarray((even + odd) * 0.5)
 
 
-def keep_in_band(samples: Array, offset: float) -> Array:
-    """Remove what a carrier offset, in cycles a sample, will push past the receiver's filter."""
-    inside = np.abs(fft.fftfreq(samples.shape[-1]) + offset) <= 0.5
-    return np.asarray(fft.ifft(fft.fft(samples) * inside))
+def keep_in_band(spectra: Array, offset: float) -> Array:
+    """Remove the bins that a carrier offset, in cycles a sample, will push past the receiver's filter."""
+    return np.asarray(spectra * (np.abs(fft.fftfreq(spectra.shape[-1]) + offset) <= 0.5).astype(np.complex64))
 
 
-def phase_noise(count: int, linewidth: float, rng: np.random.Generator) -> Array:
-    """A Wiener process in turns, whose carrier has a Lorentzian line `linewidth` cycles a sample wide."""
-    return np.asarray(np.cumsum(rng.standard_normal(count, np.float32), dtype=float) * np.sqrt(linewidth / (2 * np.pi)))
+def carrier(count: int, start: float, offset: float, linewidth: float, rng: np.random.Generator) -> Array:
+    """Phasors from `start` turns on. A Wiener process makes their line Lorentzian, `linewidth` cycles a sample wide."""
+    steps = complex_noise((-(-count // 2),), linewidth / np.pi, rng).view(np.float32)[:count]
+    return phasor(_walk(start, offset, steps))
+
+
+@compiled
+def _walk(turn: float, offset: float, steps: Array) -> Array:
+    """Summed in double precision, and given without the whole turns."""
+    turns = np.empty_like(steps)
+    for index in range(steps.size):
+        turns[index] = turn - np.rint(turn)
+        turn += offset + steps[index]
+    return turns

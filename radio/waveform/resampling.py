@@ -27,17 +27,18 @@ def _kernel_table() -> Array:
 
 def resample(samples: Array, times: Array) -> Array:
     """The values of [sample] at fractional `times` of any shape. The signal is zero outside."""
-    real, imag = (np.pad(part.astype(np.float32), 2 * REACH) for part in (samples.real, samples.imag))
-    inside = np.clip(times.ravel(), -REACH, samples.size + REACH - 1) + float(2 * REACH)
-    return _interpolate(real, imag, inside, _kernel_table()).reshape(times.shape)
+    parts = np.zeros((2, samples.size + 4 * REACH), np.float32)
+    parts[0, 2 * REACH : -2 * REACH], parts[1, 2 * REACH : -2 * REACH] = samples.real, samples.imag
+    return _interpolate(parts[0], parts[1], np.asarray(times, float).ravel(), _kernel_table()).reshape(times.shape)
 
 
 @compiled
 def _interpolate(real: Array, imag: Array, times: Array, table: Array) -> Array:
     values = np.empty(times.size, np.complex64)
     for index in range(times.size):
-        whole = int(times[index])
-        phase = np.uint64((times[index] - whole) * _PHASES + 0.5)
+        time = min(max(times[index] + 2 * REACH, REACH), real.size - REACH - 1)
+        whole = int(time)
+        phase = np.uint64((time - whole) * _PHASES + 0.5)
         first = np.uint64(whole + 1 - REACH)
         in_phase = quadrature = np.float32(0)
         for tap in range(table.shape[1]):

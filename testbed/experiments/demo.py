@@ -19,7 +19,7 @@ _SMALL = {
     "compare.frames_per_capture": 25,
     "onebit.draws": 2,
     "onebit.snr_db": [-10.0, 0.0, 10.0],
-    "onebit.pilot_counts": [4, 12],
+    "onebit.pilot_counts": [8],
 }
 
 
