@@ -36,8 +36,9 @@ radio-host:
 	.venv-host/bin/pip install --quiet --no-deps --editable .
 
 bench: setup
-	$(BIN)/python benchmarks/features.py
-	$(BIN)/python benchmarks/link.py
+	$(BIN)/pip install --quiet --constraint constraints.txt --group bench
+	for each in peers features link campaign recordings monitor; do $(BIN)/python benchmarks/$$each.py || exit; done
+	$(BIN)/python benchmarks/onebit.py scaling
 
 faults: setup
 	$(BIN)/python tests/support/faults.py

@@ -1,15 +1,27 @@
 """Each feature's speed through Python and the command line, on small and large inputs."""
 
 import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import itertools
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
+from functools import partial
 
 import numpy as np
+from workloads import CODE, bpsk_llrs
 
 import testbed
+from testbed.models.autoencoder.settings import AutoencoderSettings
+from testbed.models.decoding.frames import exact_transceiver
+from testbed.models.decoding.idd import decode_blocks
+from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import receive
+from testbed.radio.waveform.signals import complex_noise
 
 
 def show(name, action, amount=None, unit=None):
@@ -23,18 +35,25 @@ def show(name, action, amount=None, unit=None):
 
 
 def decoding():
-    rng, code = np.random.default_rng(0), testbed.LdpcCode(1296, "1/2")
+    for n, rate in itertools.product((648, 1296, 1944), ("1/2", "2/3", "3/4", "5/6")):
+        code = testbed.LdpcCode(n, rate)
+        bits, llrs = bpsk_llrs(4096, 2.0, code)
+        show(f"Decode n = {n}, rate {rate}, 40 iterations", partial(code.decode, llrs, 40, False), bits.size, "Mbit/s")
     for words in (1, 4096):
-        bits, variance = rng.integers(0, 2, (words, code.k)), 10**-0.2
-        llrs = np.float32(2 / variance * (1 - 2.0 * code.encode(bits) + rng.normal(0, variance**0.5, (words, code.n))))
-        show(f"Encode {words} words", lambda bits=bits: code.encode(bits), bits.size, "Mbit/s")
-        for early_stop, how in ((False, "40 iterations"), (True, "early stopping at 2 dB")):
-            show(
-                f"Decode {words} words, {how}",
-                lambda llrs=llrs, stop=early_stop: code.decode(llrs, 40, stop),
-                bits.size,
-                "Mbit/s",
-            )
+        bits, llrs = bpsk_llrs(words)
+        show(f"Encode {words} words", partial(CODE.encode, bits), bits.size, "Mbit/s")
+        show(f"Decode {words} words at 2 dB", partial(CODE.decode, llrs), bits.size, "Mbit/s")
+        show("The same by sum-product", partial(CODE.decode, llrs, decoder="sum-product"), bits.size, "Mbit/s")
+
+
+def demapping():
+    for bits, snr_db in ((2, 2.5), (4, 7.8), (6, 12.1), (8, 16.1)):
+        layout, points, level = block_layout(testbed.CodeFormat(), bits), testbed.qam(bits), 10 ** (-snr_db / 10)
+        information, labels = layout.draw(400, seed=0)
+        symbols = points[labels] + complex_noise(labels.shape, level, np.random.default_rng(0))
+        given = exact_transceiver(points).demapper, symbols, np.full(labels.shape, level, np.float32), layout
+        action = partial(decode_blocks, *given, AutoencoderSettings())
+        show(f"IDD with {2**bits}-QAM, 1 dB above threshold", action, information.size, "Mbit/s")
 
 
 def waveforms():
@@ -51,15 +70,34 @@ def waveforms():
 
 
 def commands():
-    for words in (["--help"], ["check"], ["capture"]):
-        command = [sys.executable, "-m", "testbed", *words]
-        show(f"`testbed {words[0]}`", lambda command=command: subprocess.run(command, check=True, capture_output=True))
+    counting = ["compare", "--set", 'compare={setups=["qam-csi"], snr_db=[8.5], precision=0}', "--set"]
+    estimating = ["onebit", "--set", 'onebit={methods=["ep"], snr_db=[], pilot_counts=[]}']
+    for name, words in {
+        "--help": ["--help"],
+        "check": ["check"],
+        "capture": ["capture"],
+        "compare, 20,000 blocks": [*counting, "compare.blocks=20000"],
+        "compare, 200,000 blocks": [*counting, "compare.blocks=200000"],
+        "onebit, ep alone": estimating,
+        "train rl": ["train", "rl"],
+        "train twin": ["train", "twin"],
+        "demo, on all cores": ["demo"],
+    }.items():
+        everywhere = {key: value for key, value in os.environ.items() if name[:4] != "demo" or "THREADS" not in key}
+        started, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen([sys.executable, "-m", "testbed", *words], env=everywhere, **quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, name
+        print(
+            f"| `testbed {name}` | {time.perf_counter() - started:.3g} s | {usage.ru_maxrss / 1024:.0f} MB |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         print("| Work | Time | Rate |\n|---|---|---|")
-        decoding()
-        waveforms()
-        commands()
+        # Commands come first, since a child's peak memory starts from its parent's.
+        for name in sys.argv[1:] or ["commands", "decoding", "demapping", "waveforms"]:
+            globals()[name]()

@@ -68,8 +68,8 @@ class Objective:
         scores = gaussian_log_likelihoods(symbols.flatten(), noise.flatten(), points).T
         # [bit, symbol]: the probability of each bit's true value.
         ones = (1 - self._signs.T) / 2
-        shares = torch.cat([1 - ones, ones]) @ scores.softmax(dim=0)
-        true = torch.lerp(*shares.chunk(2), ones.index_select(1, labels.flatten()))
+        of_zero, of_one = (torch.cat([1 - ones, ones]) @ scores.softmax(dim=0)).chunk(2)
+        true = torch.lerp(of_zero, of_one, ones.index_select(1, labels.flatten()))
         return -(true + 1e-30).log().sum(dim=0).view(labels.shape)
 
     def _through_decoder(self, evidence: Tensor, llrs: Tensor, signs: Tensor) -> Tensor:

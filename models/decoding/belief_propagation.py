@@ -51,7 +51,7 @@ class BeliefPropagation(nn.Module):
         padded = nn.functional.pad(beliefs, (0, 1), value=100.0)
         edges = self.edge_bits.flatten()
         heard = padded.index_select(1, edges).unflatten(1, self.edge_bits.shape)
-        messages = cast(Tensor, _CheckRule.apply(heard if messages is None else heard - messages))
+        messages = cast(Tensor, _CheckRule.apply(heard if messages is None else heard - messages))  # type: ignore[no-untyped-call]
         return torch.zeros_like(padded).scatter_add(1, edges.expand(len(padded), -1), messages.flatten(1))[
             :, :-1
         ], messages

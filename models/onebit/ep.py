@@ -6,6 +6,8 @@ The unit is the noise, which is taken to be equally strong at every antenna. The
 Gaussian messages with one variance for each antenna and block of users, so a round costs two FFTs.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from testbed.captures.schema import Array
@@ -19,7 +21,7 @@ from testbed.radio.waveform.signals import power
 
 _ROUNDS = 16
 _DAMPING = 0.8
-_FIRST_LESSONS = 4
+_FIRST_LESSONS = 16
 # Signs without a single flip would drive the scale up for ever.
 _MAX_SNR = 3e3
 # The radios' faults wait until the channel has taken all that it can explain.
@@ -74,7 +76,11 @@ class _Messages:
         return np.asarray(power(self._coordinates).sum(axis=(0, 2)) / self._signs[0].size)
 
     def _evidence(self) -> Evidence:
-        return evidence(self._signs, self._predicted, self._variances + self._radios.unexplained * self._snr[:, None])
+        distortion = self._radios.unexplained * self._snr
+        seen = evidence(self._signs, self._predicted, self._variances + distortion[:, None])
+        # Distortion flips signs too, and more at some antennas than at others, so it blurs what flips say of gains.
+        trust = 1 / (1 + seen.scale_curvatures * distortion**2)
+        return replace(seen, scale_slopes=seen.scale_slopes * trust, scale_curvatures=seen.scale_curvatures * trust)
 
     def step_in_scale(self) -> None:
         step = rescale(self._evidence(), self._denoised, self._gains)

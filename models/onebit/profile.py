@@ -13,9 +13,9 @@ from scipy import fft, ndimage
 from testbed.captures.errors import ConfigError
 from testbed.captures.schema import Array
 from testbed.radio.waveform.delay_profiles import steering
-from testbed.radio.waveform.signals import power
+from testbed.radio.waveform.signals import phasor, power
 
-_FINEST_STEPS = 8
+_FINEST_STEPS, _PEAK_STEPS = 8, 128
 _MAX_BLOCK = 4096
 _ROLL_OFF = 0.125
 # Each user's profile leaves the shared one at this rate where its own links insist, and falls back at the other.
@@ -33,13 +33,18 @@ def likely_delays(matched: Array, overlaps: Array, paths: int = 128) -> Array:
     comb = max(np.gcd.reduce(np.diff(np.flatnonzero(user))) for user in energies) or size
     span = size // comb
     whole = np.arange(span) - span // (2 if comb == 1 else 4)
-    levels = power(fft.ifft(matched)).sum(axis=(0, 1))[whole]
+    # The grid goes through the strongest delay, which then needs one path and has no sidelobes.
+    subcarriers = fft.fftfreq(size, 1 / size)
+    lags = fft.fft(power(fft.ifft(fft.fftshift(matched, axes=-1), 2 * size)).sum(axis=(0, 1)))
+    peak = fft.irfft(lags[: size + 1], _PEAK_STEPS * size).argmax() / _PEAK_STEPS
+    shift = peak - np.rint(peak)
+    levels = power(fft.ifft(matched * phasor(subcarriers * shift / size))).sum(axis=(0, 1))[whole]
     floor = min(np.quantile(levels, 0.3), 1.25 * antennas * energies.sum() / size**2)
     chance = 4 / np.sqrt(users * antennas) + 4 / (users * antennas)
     stands_out = (levels > floor * (1 + chance)) | (levels == levels.max())
     kept = whole[ndimage.maximum_filter1d(stands_out, 3, mode="wrap")]
     steps = int(np.clip(paths // kept.size, 2, _FINEST_STEPS))
-    return np.asarray((kept[:, None] + (np.arange(steps) - steps // 2) / steps).ravel())
+    return np.asarray((shift + kept[:, None] + (np.arange(steps) - steps // 2) / steps).ravel())
 
 
 def _paths(delays: Array, used: Array) -> Array:

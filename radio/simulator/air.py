@@ -118,7 +118,7 @@ class Air:
         sent = np.empty((*blocks.shape[:2], hop), np.complex64)
         for start in range(0, blocks.shape[1], _BLOCKS_AT_ONCE):
             some = slice(start, start + _BLOCKS_AT_ONCE)
-            samples = self._mix(blocks[:, some]) * 10 ** (gain_db / 20)
+            samples: Array = self._mix(blocks[:, some]) * 10 ** (gain_db / 20)
             if sim.amplifier_memory or sim.amplifier_saturation_db != "off" or offset:
                 samples = fft.ifft(impairments.keep_in_band(self._amplify(fft.fft(samples)), offset), overwrite_x=True)
             sent[:, some] = samples[..., margin:-margin]

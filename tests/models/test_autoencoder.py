@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, drifted, noise, quadrature_bmi, self_training_errors
+from helpers import ROOT, TINY, db, drifted, noise, power, quadrature_bmi, self_training_errors
 
 import testbed
 from testbed.models.autoencoder.networks import Autoencoder
 from testbed.models.autoencoder.objective import Objective
 from testbed.models.autoencoder.offline import ThroughChannel, WarmUp
 from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.decoding.demapping import gaussian_log_likelihoods
 from testbed.models.torch_tools import seeded
 from testbed.radio.waveform.payload import block_layout
+from testbed.weights import load_autoencoder
 
 QAM_BMI = 2.278
 
@@ -128,3 +130,14 @@ def test_self_training_follows_a_drifting_transmitter_and_does_a_steady_one_no_h
     assert adapting < frozen / 3
     frozen, adapting = self_training_errors(weights, [testbed.qam(4)] * 10, 6.5).sum(axis=1)
     assert 50 < adapting < 1.02 * frozen
+
+
+def test_the_table_follows_the_network_at_every_noise_level(rng):
+    model = load_autoencoder(ROOT / "tests/stored/v1/weights/twin.safetensors")[0]
+    with torch.no_grad():
+        model.demapper[-1].weight.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    levels = (10 ** rng.uniform(-4, 4, (20, 324))).astype(np.float32)
+    symbols = model.constellation()[rng.integers(0, 16, levels.shape)] + np.sqrt(levels) * noise(rng, *levels.shape)
+    tabled, exact = (model.transceiver(each).demapper.demapper(symbols, levels) for each in ("8-bit", "sum-product"))
+    correction = exact - gaussian_log_likelihoods(symbols, levels, model.constellation())
+    assert db(power(tabled - exact) / power(correction)) < -30

@@ -145,7 +145,7 @@ def test_a_constellation_in_a_file_is_one_more_setup():
         "re,im\n"
         + "".join(f"{3 * np.cos(turn)},{3 * np.sin(turn)}\n" for turn in np.pi / 4 * np.array([0, 1, 3, 2, 7, 6, 4, 5]))
     )
-    settings = {"setups": ["qam-csi"], "constellation_files": ["PSK8.csv"], "blocks": 400, "snr_db": [4.6]}
+    settings = {"setups": ["qam-csi"], "constellation_files": ["PSK8.csv"], "blocks": 400, "snr_db": [4.2]}
     try:
         setups = testbed.run("compare", {"sim.preset": "awgn", "compare": settings})["setups"]
     finally:
