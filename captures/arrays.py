@@ -25,9 +25,14 @@ class NamedArrays:
 
     def __init__(self, path: Path, arrays: dict[str, Numbers]) -> None:
         self.path, self.arrays = path, arrays
+        plain = {name: each for name, each in arrays.items() if "." not in name}
+        # Beside plain arrays, a struct holds the settings. By itself, it holds the data too.
+        self._main = plain if any(each.real.size > 1 for each in plain.values()) else arrays
 
-    def _matches(self, name: str) -> list[str]:
-        return [name] if name in self.arrays else [key for key in self.arrays if key.lower() == name.lower()]
+    def _matches(self, name: str, in_any_struct: bool = False) -> list[str]:
+        whole = [name] if name in self.arrays else [key for key in self.arrays if key.lower() == name.lower()]
+        fields = self.arrays if in_any_struct else self._main
+        return whole or [key for key in fields if key.lower().endswith(f".{name.lower()}")]
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -51,7 +56,7 @@ class NamedArrays:
     def principal(self, usual_names: tuple[str, ...]) -> tuple[str, Numbers] | None:
         """The array that the file is about, if that is clear. It may be stored as I and Q apart."""
         usual = [name for name in usual_names if name in self]
-        lists = {name: each for name, each in self.arrays.items() if each.real.size > 1}
+        lists = {name: each for name, each in self._main.items() if each.real.size > 1}
         pairs = [(real, imag) for real, imag in PART_NAMES if real in self and imag in self]
         if not usual and len(pairs) == 1:
             real, imag = map(self.stored, pairs[0])
@@ -61,8 +66,13 @@ class NamedArrays:
         return (names[0], self.stored(names[0])) if len(names) == 1 else None
 
     def positive_number(self, *names: str) -> float | None:
-        values = [self.stored(name).real for name in names if name in self]
-        return next((float(each.item()) for each in values if each.size == 1 and 0 < each.item() < np.inf), None)
+        """None also where several structs disagree on it."""
+        for name in sorted(names, key=lambda name: name not in self):
+            found = [self.arrays[key].real for key in self._matches(name, in_any_struct=True)]
+            values = {float(each.item()) for each in found if each.size == 1}
+            if len(values) == 1 and 0 < min(values) < np.inf:
+                return min(values)
+        return None
 
     def sample_rate_hz(self) -> float | None:
         return self.positive_number(*_RATE_NAMES)

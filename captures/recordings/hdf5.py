@@ -13,17 +13,19 @@ from testbed.captures.recordings.contents import HELD_BYTES, Unpacker
 from testbed.captures.recordings.numbers import Numbers
 
 
-def _arrays(file: h5py.File) -> Iterator[tuple[str, Any]]:
-    for name in file:
+def _arrays(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name in group:
         # The other kinds of link and storage lead to other files.
-        if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
             continue
-        array = file[name]
+        array = group[name]
+        if isinstance(array, h5py.Group) and array.attrs.get("MATLAB_class") == b"struct":
+            yield from _arrays(array, f"{prefix}{name}.")
         if not isinstance(array, h5py.Dataset) or array.is_virtual or array.external or not array.shape:
             continue
         is_values = "MATLAB_empty" not in array.attrs and array.attrs.get("MATLAB_class") != b"char"
         if is_values and array.size and Numbers.of(np.empty(0, array.dtype)):
-            yield name, array
+            yield prefix + name, array
 
 
 def _blocks(array: Any, index: tuple[int, ...] = ()) -> Iterator[bytes]:

@@ -45,7 +45,7 @@ def read_array_file(reading: Reading) -> Recording:
     arrays = read_arrays(reading.path)
     chosen = (reading.name, arrays.stored(reading.name)) if reading.name else arrays.principal(_USUAL_NAMES)
     if not arrays.arrays:
-        raise DataError(f"{reading.path} holds no numeric array. Save the samples by themselves, not in a struct.")
+        raise DataError(f"{reading.path} holds no numeric array. Save the samples outside any cell, table or object.")
     if chosen is None:
         raise DataError(f"Choose one array of {reading.path} with --name (name=): {arrays.listing()}.")
     name, numbers = chosen

@@ -1,7 +1,7 @@
-"""The numeric arrays of a MATLAB file, without axes of length 1.
+"""The numeric arrays of a MATLAB file, without axes of length 1. A struct's are named as in MATLAB: `take.iq`.
 
-Versions 5 to 7 are parsed here, after MathWorks' "MAT-File Format": SciPy's reader crashes the process on
-some damaged files, and neither maps arrays nor bounds what they decompress to.
+Versions 5 to 7 are parsed here, after MathWorks' "MAT-File Format". SciPy's reader drops either an array's class,
+which says how to scale it, or its imaginary part. It also maps nothing, and some damaged files crash it.
 """
 
 import struct
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ _HEADER_BYTES, _TAG_BYTES = 128, 8
 _MATRIX, _COMPRESSED = 14, 15
 _STORED_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _NUMERIC_CLASSES = dict(enumerate(["f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=6))
-_IS_COMPLEX = 0x800
+_STRUCT, _IS_COMPLEX = 2, 0x800
 _MAX_AXES = 32
 
 
@@ -46,7 +47,7 @@ def read_mat(path: Path) -> dict[str, Numbers]:
             unpacker.allow(0)
         if kind != _MATRIX:
             raise ValueError("it is damaged where a variable should begin")
-        arrays |= _matrix(body, order) if body.size else {}
+        arrays.update(_variables(body, order, unpacker))
     return arrays
 
 
@@ -74,13 +75,15 @@ def _inflated(contents: Array, block_bytes: int) -> Iterator[bytes]:
     raise ValueError("it was cut inside a compressed variable")
 
 
-def _matrix(body: Array, order: str) -> dict[str, Numbers]:
-    elements = _elements(body, order)
-    (flags,) = struct.unpack_from(f"{order}I", next(elements)[1].data)
-    if flags & 0xFF not in _NUMERIC_CLASSES:
-        return {}
+def _variables(body: Array, order: str, unpacker: Unpacker, name: str = "") -> Iterator[tuple[str, Numbers]]:
+    """A matrix, or those within one struct. A field's `name` is given by its struct."""
+    # Damage makes a variable end early.
+    elements = chain(_elements(body, order), repeat((0, body[:0])))
+    flags = struct.unpack_from(f"{order}I", next(elements)[1].data)[0] if body.size else 0
+    if flags & 0xFF not in (_STRUCT, *_NUMERIC_CLASSES):
+        return
     shape = next(elements)[1].view(f"{order}i4")[: _MAX_AXES + 1].tolist()
-    name = next(elements)[1][:255].tobytes().decode("latin-1")
+    name += _text(next(elements)[1])
 
     def part() -> Array:
         kind, values = next(elements)
@@ -88,8 +91,17 @@ def _matrix(body: Array, order: str) -> dict[str, Numbers]:
             raise ValueError(f"the variable {name!r} is damaged")
         return values.view(order + _STORED_TYPES[kind]).reshape(shape, order="F").squeeze()
 
-    numbers = Numbers(part(), part() if flags & _IS_COMPLEX else None, np.dtype(_NUMERIC_CLASSES[flags & 0xFF]))
-    return {name: numbers} if name else {}
+    if flags & 0xFF != _STRUCT and name:
+        yield name, Numbers(part(), part() if flags & _IS_COMPLEX else None, np.dtype(_NUMERIC_CLASSES[flags & 0xFF]))
+    elif name and set(shape) == {1}:
+        (width,) = struct.unpack_from(f"{order}I", next(elements)[1].data)
+        for field in next(elements)[1].reshape(-1, width or 1):
+            unpacker.allow(0)
+            yield from _variables(next(elements)[1], order, unpacker, f"{name}.{_text(field)}")
+
+
+def _text(contents: Array) -> str:
+    return contents[:255].tobytes().partition(b"\0")[0].decode("latin-1")
 
 
 def _read_version_4(path: Path) -> dict[str, Numbers]:

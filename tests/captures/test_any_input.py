@@ -42,7 +42,8 @@ def originals(tmp_path_factory):
     folder, samples = tmp_path_factory.mktemp("originals"), np.exp(1j * np.arange(8), dtype=np.complex64)
     np.save(folder / "a.npy", samples), np.savez_compressed(folder / "a.npz", x=samples, fs=1e6)
     for name, options in {"a.mat": {}, "4.mat": {"format": "4"}, "7.mat": {"do_compression": True}}.items():
-        scipy.io.savemat(folder / name, {"x": samples, "fs": 1e6}, **options)
+        rate = {"fs": 1e6} if name == "4.mat" else {"radio": {"fs": 1e6}}
+        scipy.io.savemat(folder / name, {"x": samples} | rate, **options)
     scipy.io.wavfile.write(folder / "a.wav", 8000, samples.view(np.float32).reshape(-1, 2))
     (folder / "a.csv").write_text("fs: 1 MHz\nindex,I,Q\n0,1,0.5\n1,-1,2e-3\n")
     (folder / "a.dat").write_bytes((Path(__file__).parent / "gnuradio/inline.dat").read_bytes())

@@ -178,6 +178,8 @@ def test_iq_wav(width):
 def save_mat_7_3(path, arrays):
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
+            if "/" in name:
+                file.require_group(name.rpartition("/")[0]).attrs["MATLAB_class"] = np.bytes_("struct")
             array = np.ascontiguousarray(np.atleast_2d(array).T)
             pairs = [("real", array.real.dtype), ("imag", array.real.dtype)]
             file.create_dataset(name, data=array.view(pairs) if array.dtype.kind == "c" else array, compression="gzip")
@@ -214,7 +216,7 @@ def test_array_layouts(name, arrays):
 def test_matlab_7_3_and_its_links_to_other_files():
     both = np.concatenate([VALUES, 2 * VALUES])
     save_mat_7_3("other.mat", {"secret": VALUES})
-    save_mat_7_3("new.mat", {"take": both, "fs": 2e6})
+    save_mat_7_3("new.mat", {"take/data": both, "take/radio/fs": 2e6})
     with h5py.File("new.mat", "r+") as file:
         file["samples"] = h5py.ExternalLink("other.mat", "secret")
         file.create_dataset("iq", (2, 2), "f4", external=[("other.mat", 0, 16)])
@@ -225,15 +227,40 @@ def test_matlab_7_3_and_its_links_to_other_files():
         read_recording("new.mat")
 
 
+@pytest.mark.parametrize("name", ["5.mat", "7.mat"])
+@pytest.mark.parametrize(
+    ("arrays", "rate"),
+    [
+        ({"take": {"notes": "text", "none": [], "nothing": {}, "IQ": VALUES, "radio": {"Fs": 2e6}}}, 2e6),
+        ({"take": {"I": PARTS[:, 0], "Q": PARTS[:, 1]}, "fs": 2e6}, 2e6),
+        ({"take": PARTS, "radio": {"rx": np.ones(3, complex), "sample_rate": 2e6}}, 2e6),
+        ({"take": PARTS, "sender": {"fs": 1e6}, "receiver": {"fs": 2e6}}, None),
+    ],
+)
+def test_matlab_structs(name, arrays, rate):
+    SAVERS[name](name, arrays)
+    recording = read_recording(name)
+    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == rate
+
+
+def numbers_in(name, value):
+    """Of what scipy.io.loadmat gives."""
+    if type(value) is np.ndarray and value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from numbers_in(f"{name}.{field}", value[field].item())
+    elif type(value) is np.ndarray and value.dtype.kind in "iufc":
+        yield name, value.squeeze()
+
+
 def test_files_that_matlab_wrote_read_as_in_scipy():
     paths = sorted((Path(scipy.io.__file__).parent / "matlab/tests/data").glob("test*_[4-7].*.mat"))
     if not paths:
         pytest.skip("this SciPy has no test data")
     for path in (path for path in paths if "hdf5" not in path.name):
-        loaded = scipy.io.loadmat(path).items()
-        theirs = {name: each for name, each in loaded if isinstance(each, np.ndarray) and each.dtype.kind in "iufc"}
+        theirs = dict(pair for variable in scipy.io.loadmat(path).items() for pair in numbers_in(*variable))
         ours = read_arrays(path)
-        assert all(np.array_equal(ours.require(name), each.squeeze()) for name, each in theirs.items()), path.name
+        assert ours.arrays.keys() == theirs.keys(), path.name
+        assert all(np.array_equal(ours.require(name), each) for name, each in theirs.items()), path.name
 
 
 @pytest.fixture
