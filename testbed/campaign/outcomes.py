@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from testbed.campaign.plan import Point
 from testbed.campaign.point import folder_of, tidy_up
@@ -11,9 +10,9 @@ from testbed.campaign.settings import Position
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json
 from testbed.config import Config
+from testbed.report.onebit_tables import at_own_point
+from testbed.report.results import Results
 from testbed.run_folder import read_results
-
-Results = dict[str, Any]
 
 _TRAINING = ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")
 _LINK = ("snr_db", "evm_db", "block_error_rate", "cfo_hz", "delay_spread_s", "frames_sent", "frames_found", "ok")
@@ -24,14 +23,19 @@ def _pick(results: Results, *keys: str) -> Results:
 
 
 def _figures(experiment: str, results: Results) -> Results:
-    """The main figures, under the names that the point's results.json gives them."""
+    """The main figures, mostly under the names that the point's results.json gives them."""
     if experiment == "check":
         return _pick(results, *_LINK, "level_dbfs", "rx_gain_db", "problems")
     if experiment == "capture":
         return _pick(results, "captures", "frames_sent", "frames_found", "airtime_s")
     if experiment == "onebit":
         link = _pick(results["onebit"], "snr_db", "reference_error_db", "told_the_prior")
-        return _pick(results, "nmse_db", "seconds") | {"onebit": link}
+        own = {row["method"]: row for row in at_own_point(results["onebit"]) if row["method"] in results["nmse_db"]}
+        return _pick(results, "nmse_db", "seconds") | {
+            "nmse_interval_db": {name: [row["low_db"], row["high_db"]] for name, row in own.items()},
+            "lost_draws": {name: row.get("lost_draws") for name, row in own.items()},
+            "onebit": link,
+        }
     if experiment == "train":
         (setup,) = results["setups"].values()
         return _pick(setup, *_TRAINING) | {"bmi_is_predicted": bool(setup.get("bmi_is_predicted"))}

@@ -1,6 +1,9 @@
 """Captures for those who cannot rebuild from a request what was sent."""
 
 import io
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +12,13 @@ import numpy as np
 
 from testbed.captures.capture import Capture, Readback
 from testbed.captures.files import write_whole
-from testbed.captures.request import CodedFrames, RawWaveform, Request
+from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
 from testbed.experiments.frame_data import held_out_count
 from testbed.export.redaction import Redactor
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, sounding_symbols, waveform_of
+from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payload_span, sounding_symbols, waveform_of
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.synchronisation import locate
@@ -24,8 +27,11 @@ from testbed.radio.waveform.synchronisation import locate
 def splits_of(paths: list[Path], experiment: str | None) -> list[str]:
     """For the captures of one run, in name order: what the run did with each, or what `train --captures` would."""
     if experiment in ("capture", None):
-        held_out = held_out_count(len(paths)) if len(paths) > 1 else 0
-        return ["train"] * (len(paths) - held_out) + ["test"] * held_out
+        # The turns of one sounding stay together.
+        takes = [re.sub(r"-user\d+$", "", str(path.with_suffix(""))) for path in paths]
+        distinct = list(dict.fromkeys(takes))
+        held_out = set(distinct[-held_out_count(len(distinct)) :] if len(distinct) > 1 else [])
+        return ["test" if take in held_out else "train" for take in takes]
     # Nothing is ever tuned on the captures that a run holds out: they only score it.
     return [
         "test" if path.parent.name in ("evaluation", "soundings") or path.name.startswith("held-out-") else "train"
@@ -33,35 +39,51 @@ def splits_of(paths: list[Path], experiment: str | None) -> list[str]:
     ]
 
 
-def sent_arrays(request: Request) -> dict[str, Array]:
+def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames | Sounding | None:
+    """A user's waveform is sent raw, behind the preamble and header of the coded frames that it stands for."""
+    if not isinstance(request, RawWaveform):
+        return request
+    header = slice(payload_span(request.frame).start)
+    shared = {key: getattr(request, key) for key in ("seed", "frame", "gain_backoff_db")}
+    for sender in senders:
+        with suppress(ValueError):
+            coded = CodedFrames(count=request.samples.shape[1] // request.frame.length, **shared, **sender)
+            if np.array_equal(waveform_of(coded)[:, header], request.samples[:, header]):
+                return coded
+    return None
+
+
+def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> dict[str, Array]:
     """The data set's README describes each."""
-    arrays = {"waveform": waveform_of(request)}
-    if isinstance(request, RawWaveform):
-        return arrays
-    plan = numerology(request.frame)
-    arrays["symbol_starts"] = plan.windows[TRAINING_SYMBOLS:]
-    arrays["amplitude"] = np.array(plan.amplitude)
-    if not isinstance(request, CodedFrames):
-        return arrays | {"grid": sounding_symbols(request), "is_pilot": is_sounding_pilot(request)}
-    payload, layout = payload_of(request), block_layout(request.code, request.bits_per_symbol)
-    codewords = layout.checks.encode(payload.information.reshape(-1, layout.checks.k))
-    return arrays | {
-        "bits": payload.information.astype(np.uint8),
-        "codewords": codewords.reshape(request.count, -1, layout.checks.n).astype(np.uint8),
-        "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
-        "labels": payload.labels,
-        "symbols": payload.symbols,
-        "constellation": request.constellation,
-        "pilots": frame_pilots(request),
-        "data_subcarriers": plan.used[plan.data],
-        "pilot_subcarriers": plan.used[plan.pilots],
-    }
+    arrays, plan = {"waveform": waveform_of(request)}, numerology(request.frame)
+    if not isinstance(request, RawWaveform):
+        arrays |= {"symbol_starts": plan.windows[TRAINING_SYMBOLS:], "amplitude": np.array(plan.amplitude)}
+    if isinstance(request, Sounding):
+        grid = np.pad(sounding_symbols(request), [(request.first_user, 0), (0, 0), (0, 0)])
+        arrays |= {"grid": grid, "is_pilot": is_sounding_pilot(request)}
+    if isinstance(request, CodedFrames):
+        arrays |= {
+            "pilots": frame_pilots(request),
+            "data_subcarriers": plan.used[plan.data],
+            "pilot_subcarriers": plan.used[plan.pilots],
+        }
+    if isinstance(framing, CodedFrames):
+        payload, layout = payload_of(framing), block_layout(framing.code, framing.bits_per_symbol)
+        codewords = layout.checks.encode(payload.information.reshape(-1, layout.checks.k))
+        arrays |= {
+            "bits": payload.information.astype(np.uint8),
+            "codewords": codewords.reshape(framing.count, -1, layout.checks.n).astype(np.uint8),
+            "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
+            "labels": payload.labels,
+            "symbols": payload.symbols,
+            "constellation": framing.constellation,
+        }
+    return arrays
 
 
-def _annotations(capture: Capture) -> list[dict[str, Any]]:
+def _annotations(capture: Capture, request: CodedFrames | Sounding | None) -> list[dict[str, Any]]:
     """Where the receiver finds each frame. Recording starts anywhere in the period that the transmitter repeats."""
-    request = capture.request
-    if isinstance(request, RawWaveform) or (located := locate(without_dc(capture.samples), request)) is None:
+    if request is None or (located := locate(without_dc(capture.samples), request)) is None:
         return []
     return [
         {
@@ -84,18 +106,24 @@ def _device(readback: dict[str, Any]) -> str:
     return ", ".join(str(readback[key]) for key in ("backend", "model", "firmware", "driver") if readback.get(key))
 
 
-def export_capture(source: Path, target: Path, fields: dict[str, Any], redactor: Redactor) -> dict[str, Any]:
-    """Write the capture, with what was sent beside it. Returns its row of the index."""
+def export_capture(
+    source: Path, target: Path, fields: dict[str, Any], senders: list[dict[str, Any]], redactor: Redactor
+) -> dict[str, Any]:
+    """Write the capture, with what was sent beside it. Returns its row of the index.
+
+    `senders` are the `constellation` and `code` of each setup of its run.
+    """
     capture = read_capture(source)
+    framing = _framing(capture.request, senders)
     settings = Readback.model_validate(redactor.value(capture.settings.model_dump(mode="json")))
     devices = {"transmitter": "; ".join(map(_device, settings.transmitters)), "receiver": _device(settings.receiver)}
-    sent, annotations = target.with_suffix(".sent.npz"), _annotations(capture)
+    sent, annotations = target.with_suffix(".sent.npz"), _annotations(capture, framing)
     fields = fields | {
         "core:hw": f"Transmitter: {devices['transmitter'] or 'off'}. Receiver: {devices['receiver']}.",
         "testbed:sent": sent.name,
     }
     write_capture(replace(capture, settings=settings), target, fields, annotations)
-    np.savez(file := io.BytesIO(), allow_pickle=False, **sent_arrays(capture.request))
+    np.savez(file := io.BytesIO(), allow_pickle=False, **_sent_arrays(capture.request, framing))
     write_whole(sent, file.getbuffer())
     return {
         "kind": capture.request.kind,
@@ -105,7 +133,7 @@ def export_capture(source: Path, target: Path, fields: dict[str, Any], redactor:
         "channels": capture.integers.shape[0],
         "samples": capture.integers.shape[1],
         "converter_bits": settings.converter_bits,
-        "frames_sent": getattr(capture.request, "count", None),
-        "frames_found": None if isinstance(capture.request, RawWaveform) else len(annotations),
+        "frames_sent": framing and framing.count,
+        "frames_found": framing and len(annotations),
         **devices,
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from scipy.io import savemat
 
-from testbed.captures.files import write_whole
+from testbed.captures.files import write_csv, write_whole
 from testbed.captures.schema import Array
 from testbed.radio.waveform.constellation import label_bits
 
@@ -32,10 +32,11 @@ def write_constellation(points: Array, stem: Path) -> None:
     """Write [label] as `stem`.csv, `stem`.mat and `stem`_gnuradio.py."""
     values = points.astype(complex).tolist()
     bits = label_bits(points.size.bit_length() - 1).astype(np.uint8)
-    rows = (
-        f"{label},{''.join(map(str, bits[label]))},{each.real!r},{each.imag!r}\n" for label, each in enumerate(values)
-    )
-    write_whole(stem.with_name(f"{stem.name}.csv"), "label,bits,re,im\n" + "".join(rows))
+    rows = [
+        {"label": label, "bits": "".join(map(str, bits[label])), "re": each.real, "im": each.imag}
+        for label, each in enumerate(values)
+    ]
+    write_csv(stem.with_name(f"{stem.name}.csv"), rows)
 
     arrays = {"constellation": points.astype(complex), "labels": np.arange(float(points.size)), "bits": bits}
     savemat(stem.with_name(f"{stem.name}.mat"), arrays, oned_as="column")

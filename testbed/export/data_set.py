@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import re
 import tempfile
+from collections import defaultdict
 from datetime import UTC, datetime
 from importlib.resources import files
 from os import PathLike
@@ -14,10 +15,11 @@ import numpy as np
 from jinja2 import Template
 
 from testbed.captures.errors import ConfigError, DataError
-from testbed.captures.files import write_json, write_whole
+from testbed.captures.files import write_csv, write_json, write_whole
+from testbed.captures.schema import Array
 from testbed.export.captures import export_capture, splits_of
 from testbed.export.constellations import write_constellation
-from testbed.export.documents import as_csv, read_documents, redacted
+from testbed.export.documents import read_documents, write_document
 from testbed.export.redaction import Redactor
 from testbed.export.weights import export_weights
 from testbed.progress import track
@@ -35,12 +37,15 @@ def _licence_url(licence: str) -> str:
 
 
 def _find(folder: Path, pattern: str) -> list[Path]:
-    """At any depth, but not in hidden folders, checkpoints or earlier exports."""
+    """At any depth, but not in hidden folders, checkpoints, a campaign's failed points or earlier exports."""
 
     def counts(path: Path) -> bool:
         between = list(path.relative_to(folder).parents)[:-1]
         return not any(
-            each.name.startswith(".") or each.name == "progress" or (folder / each / MANIFEST).exists()
+            each.name.startswith(".")
+            or each.name == "progress"
+            or (each.name == "failed" and (folder / each.parent / "run.json").exists())
+            or (folder / each / MANIFEST).exists()
             for each in between
         )
 
@@ -115,7 +120,7 @@ class _Packing:
 
     def write(self, root: Path, credit: dict[str, str]) -> dict[str, Any]:
         for path, content in self._documents.items():
-            write_whole(root / self._name(path), redacted(path, content, self._redactor))
+            write_document(root / self._name(path), content, self._redactor)
         constellations = {
             run / "constellations" / name: setup.get("constellation")
             for run in self._runs
@@ -127,11 +132,14 @@ class _Packing:
             summary = export_weights(path, root / self._name(path), self._redactor)
             if "constellation" in summary:
                 constellations.setdefault(path.parent.parent / "constellations" / path.stem, summary["constellation"])
+        senders = defaultdict[Path, list[dict[str, Any]]](list)
         for stem, points in constellations.items():
-            self._write_constellation(points, stem, root)
-        captures = self._write_captures(root, credit)
+            values, run = self._write_constellation(points, stem, root), stem.parent.parent
+            code = self._documents.get(run / "config.toml", {}).get("code", {})
+            senders[run].append({"constellation": values, "code": code})
+        captures = self._write_captures(root, credit, senders)
         if captures:
-            write_whole(root / "captures.csv", as_csv(captures))
+            write_csv(root / "captures.csv", captures)
         return {
             "runs": [self._describe(run) for run in self._runs],
             "splits": {
@@ -142,14 +150,15 @@ class _Packing:
             "constellations": [f"{self._name(stem)}.csv" for stem in constellations],
         }
 
-    def _write_constellation(self, points: Any, stem: Path, root: Path) -> None:
+    def _write_constellation(self, points: Any, stem: Path, root: Path) -> Array:
         try:
-            values = np.array(points, float) @ [1, 1j]
+            values: Array = np.array(points, float) @ [1, 1j]
             if stem.parent.name != "constellations" or ".." in stem.parts[len(self._folder.parts) :]:
                 raise ValueError("that is no setup's name")
             write_constellation(values, root / self._name(stem))
         except (IndexError, TypeError, ValueError) as error:
             raise DataError(f"Cannot export the constellation {stem}: {error}. Restore the run's results.") from error
+        return values
 
     def _describe(self, run: Path) -> dict[str, Any]:
         described = self._redactor.value(self._documents[run / "run.json"])
@@ -159,15 +168,18 @@ class _Packing:
             **{key: described.get(key) for key in ("experiment", "started_utc", "seed", "versions")},
         }
 
-    def _write_captures(self, root: Path, credit: dict[str, str]) -> list[dict[str, Any]]:
-        runs, by_run, splits = set(self._runs), dict[Path, list[Path]](), dict[Path, str]()
+    def _write_captures(
+        self, root: Path, credit: dict[str, str], senders: defaultdict[Path, list[dict[str, Any]]]
+    ) -> list[dict[str, Any]]:
+        runs, by_run, places = set(self._runs), defaultdict[Path, list[Path]](list), dict[Path, tuple[Path, str]]()
         for path in self._captures:
-            by_run.setdefault(next((each for each in path.parents if each in runs), self._folder), []).append(path)
+            by_run[next((each for each in path.parents if each in runs), self._folder)].append(path)
         for run, paths in by_run.items():
-            experiment = self._documents.get(run / "run.json", {}).get("experiment")
-            splits |= zip(paths, splits_of(paths, experiment), strict=True)
-        return [
-            {"path": (name := self._name(path)), "split": splits[path]}
-            | export_capture(path, root / name, credit | {"testbed:split": splits[path]}, self._redactor)
-            for path in track(self._captures, "Exporting")
-        ]
+            splits = splits_of(paths, self._documents.get(run / "run.json", {}).get("experiment"))
+            places |= {path: (run, split) for path, split in zip(paths, splits, strict=True)}
+        rows = []
+        for path in track(self._captures, "Exporting"):
+            name, (run, split) = self._name(path), places[path]
+            row = export_capture(path, root / name, credit | {"testbed:split": split}, senders[run], self._redactor)
+            rows.append({"path": name, "split": split} | row)
+        return rows

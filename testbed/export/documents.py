@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from testbed.captures.errors import DataError
+from testbed.captures.files import write_csv, write_whole
 from testbed.export.redaction import Redactor, is_private
 
 _NAMES = ("run.json", "results.json", "notes.json", "config.toml")
@@ -34,20 +35,11 @@ def _read(path: Path) -> Any:
         raise DataError(f"Cannot export {path}: {error}. Restore the file, or remove it.") from error
 
 
-def as_csv(rows: list[dict[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula and value.strip("+-.0123456789e") else value
-
-    writer = csv.writer(text := io.StringIO())
-    writer.writerows([*(list(row) for row in rows[:1]), *(map(cell, row.values()) for row in rows)])
-    return text.getvalue()
-
-
-def redacted(path: Path, content: Any, redactor: Redactor) -> str:
+def write_document(path: Path, content: Any, redactor: Redactor) -> None:
     if path.suffix == ".csv":
-        return as_csv(redactor.value(content))
-    if path.suffix == ".json":
-        return json.dumps(redactor.value(content), indent=1) + "\n"
-    return tomli_w.dumps(redactor.value({key: value for key, value in content.items() if not is_private(f"{key}.")}))
+        write_csv(path, redactor.value(content))
+    elif path.suffix == ".json":
+        write_whole(path, json.dumps(redactor.value(content), indent=1) + "\n")
+    else:
+        sections = {key: value for key, value in content.items() if not is_private(f"{key}.")}
+        write_whole(path, tomli_w.dumps(redactor.value(sections)))

@@ -12,7 +12,7 @@ LEFT_OUT = "[left out]"
 _PRIVATE = {"address", "listen", "connect", "peers", "key_file", "scheduler", "host", "hostname", "serial", "uri"}
 # Read from the devices and the installation. A version such as 4.6.0.0 looks like an address.
 _PUBLIC = {"backend", "model", "firmware", "driver", "versions", "preset"}
-_PATHS = {"inputs", "response_file", "model_file"}
+_PATHS = {"inputs", "response_file", "model_file", "constellation_files"}
 
 _ROOT = r"(?:~\w*[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]|\\\\|/(?=[^\s/]))"
 _PATH = re.compile(rf"(?<![\w./\\~\]]){_ROOT}[^\s'\"`,;()]*")

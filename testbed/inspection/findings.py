@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.captures.files import write_whole
+from testbed.captures.files import write_csv
 from testbed.captures.recordings.recording import Recording
 from testbed.captures.recordings.sigmf_layout import entries
 from testbed.captures.request import FrameFormat
@@ -106,9 +106,10 @@ def _frame_rows(frames: list[Frame], rate_hz: float | None, is_whole: bool) -> R
     return rows + [(f"At sample {each.start}", words(each.cfo_hz, each.snr_db)) for each in frames[:5]]
 
 
-def _frames_csv(frames: list[Frame], rate_hz: float | None) -> str:
-    lines = (f"{each.start},{each.cfo_hz * (rate_hz or 1):.7g},{each.snr_db:.2f}\n" for each in frames)
-    return f"start,{'cfo_hz' if rate_hz else 'cfo_cycles_per_sample'},snr_db\n{''.join(lines)}"
+def _write_frames(path: Path, frames: list[Frame], rate_hz: float | None) -> None:
+    offset, scale = ("cfo_hz", rate_hz) if rate_hz else ("cfo_cycles_per_sample", 1)
+    rows = [{"start": at.start, offset: f"{at.cfo_hz * scale:.7g}", "snr_db": f"{at.snr_db:.2f}"} for at in frames]
+    write_csv(path, rows)
 
 
 def inspect(recording: Recording, config: Config, out: Path | None, whole: bool = False) -> Findings:
@@ -148,12 +149,12 @@ def inspect(recording: Recording, config: Config, out: Path | None, whole: bool 
         folder = RunFolder("inspect", config, {"recording": str(recording.path)}, out, resources)
         folder.note_source(f"the recording {recording.path.name}")
         if frames:
-            write_whole(folder.path / "frames.csv", _frames_csv(frames, rate_hz))
-            rows.append(("All frames", str(folder.path / "frames.csv")))
+            _write_frames(sheet := folder.path / "frames.csv", frames, rate_hz)
+            rows.append(("All frames", str(sheet)))
         if any(levels):
             from testbed.inspection.spectrogram import draw
 
-            write_whole(picture := folder.path / "figures/spectrogram.png", draw(recording, found, frames, coverage))
+            draw(picture := folder.path / "figures/spectrogram.png", recording, found, frames, coverage)
             rows.append(("Spectrogram", str(picture)))
         described = {key: getattr(recording, key) for key in ("format", "datatype", "notes", "warnings")}
         results = described | {

@@ -1,6 +1,6 @@
 """The picture of a recording."""
 
-import io
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from testbed.captures.recordings.recording import Recording
 from testbed.inspection.survey import Survey
 from testbed.radio.waveform.detection import Frame
+from testbed.report.drawing import COLOURS, save
 
 _RANGE_DB = 100
 
@@ -17,8 +18,8 @@ def _unit(value: float, units: dict[str, float]) -> tuple[str, float]:
     return next(((name, size) for name, size in units.items() if value >= 2 * size), list(units.items())[-1])
 
 
-def draw(recording: Recording, survey: Survey, frames: list[Frame], coverage: str) -> bytes:
-    """A PNG of the level against time, the spectrogram and the mean spectrum."""
+def draw(path: Path, recording: Recording, survey: Survey, frames: list[Frame], coverage: str) -> None:
+    """The level against time, the spectrogram and the mean spectrum."""
     rate_hz, (channels, length) = recording.sample_rate_hz, recording.stored.shape
     per_sample, band, time_label, frequency_label = 1.0, 1.0, "Sample", "Frequency, cycles a sample"
     if rate_hz:
@@ -50,7 +51,7 @@ def draw(recording: Recording, survey: Survey, frames: list[Frame], coverage: st
     above.plot((np.arange(columns) + 0.5) / columns * extent[1], level, linewidth=0.8)
     if frames:
         starts = np.array([frame.start for frame in frames[:: 1 + len(frames) // 5000]]) * per_sample
-        above.plot(starts, np.full(starts.size, level.max() + 3), "v", color="#D55E00", markersize=4)
+        above.plot(starts, np.full(starts.size, level.max() + 3), "v", color=COLOURS[4], markersize=4)
     beside.plot(spectrum, frequencies, linewidth=0.8)
     above.tick_params(labelbottom=False)
     beside.tick_params(labelleft=False)
@@ -59,6 +60,4 @@ def draw(recording: Recording, survey: Survey, frames: list[Frame], coverage: st
     remarks = [coverage, *[f"mean of {channels} channels"] * (channels > 1), *["triangles mark frames"] * bool(frames)]
     name = recording.path.name.encode("ascii", "replace").decode()
     above.set_title(f"{name}\n{'; '.join(remarks)}", fontsize=10, parse_math=False)
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130)
-    return file.getvalue()
+    save(figure, path)

@@ -17,13 +17,13 @@ function ifChanged(name, value, redraw) {
   drawn[name] = text;
 }
 
-function showChoice(runs) {
+function showChoice({ runs, planned }) {
   const [select, chosen] = [byId("run"), byId("run").value];
   const options = runs.map(({ name, status }) => new Option(`${name} (${status})`, name, false, name === chosen));
   select.replaceChildren(new Option("The latest", ""), ...options);
   const below = runs.filter(({ name }) => name !== ".");
   const count = (status) => `${below.filter((run) => run.status === status).length} ${status}`;
-  byId("counts").textContent = Object.keys(STATUSES).map(count).join(", ");
+  byId("counts").textContent = Object.keys(STATUSES).map(count).join(", ") + (planned ? `, of ${planned} points` : "");
   byId("choice").hidden = runs.length < 2;
 }
 
@@ -69,13 +69,13 @@ function showAll(runs, { tables = [], curves = [] }) {
   ifChanged("curves", curves, showCurves);
 }
 
-function show({ folder, runs, shown }) {
+function show({ folder, planned, runs, shown }) {
   const [text, tone] = STATUSES[shown.status];
   const name = shown.name === "." ? "The run" : shown.name;
   if (shown.problem) setStatus(`${name}: ${shown.problem}`, "bad");
   else setStatus(`${name} (${shown.experiment}, started ${shown.started_utc}) ${text}`, tone);
   byId("source").textContent = folder;
-  ifChanged("choice", runs.map(({ name, status }) => ({ name, status })), showChoice);
+  ifChanged("choice", { planned, runs: runs.map(({ name, status }) => ({ name, status })) }, showChoice);
   showAll(runs, shown);
 }
 

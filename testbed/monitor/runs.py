@@ -13,10 +13,12 @@ from safetensors import SafetensorError
 from testbed.captures.errors import DataError
 from testbed.experiments.checkpoint import read_history
 from testbed.progress import ACTIVITY_FILE
-from testbed.report.tables import curves, summary_tables
+from testbed.report.sheets import histories
+from testbed.report.summary import summary_tables
 from testbed.run_folder import read_results
 
 MAX_FOLDERS = 50_000
+_TABLE_ROWS = 200
 # A run reports every second. The rest allows for a busy machine, or a file server's clock.
 _ALIVE_FOR_S = 10.0
 # A run's own folders, which hold no runs, but may hold a million files.
@@ -47,14 +49,14 @@ class RunView:
             return {"status": "error", "message": str(error)}
         if not (runs := [_look_at(name, path) for name, path in paths.items()]):
             return {"status": "waiting", "message": f"No run has started in {_printable(self._folder)} yet."}
-        # A campaign's own folder is a run too, but the curves are in its points.
-        shown = max(
-            runs,
-            key=lambda run: (run.name == query.get("run"), run.name != ".", run.status == "running", run.changed_at),
-        )
+        # A campaign's own folder is a run too, but has nothing to show until it is finished.
+        candidates = [run for run in runs if run.name != "." or run.status == "finished"] or runs
+        latest = max(candidates, key=lambda run: (run.status == "running", run.changed_at))
+        shown = next((run for run in runs if run.name == query.get("run")), latest)
         return {
             "status": "read",
             "folder": _printable(self._folder),
+            "planned": _details(self._folder).get("planned") if "." in paths else None,
             "runs": [vars(run) for run in runs],
             "shown": vars(shown) | _details(paths[shown.name]),
         }
@@ -99,6 +101,7 @@ def _details(folder: Path) -> dict[str, Any]:
     try:
         description = json.loads((folder / "run.json").read_bytes())
         details = {key: description.get(key) for key in ("experiment", "started_utc")}
+        details["planned"] = description.get("plan", {}).get("points")
         if finished_at := _changed_at(folder / "results.json"):
             return details | _finished(folder, finished_at)
         checkpoints = sorted((folder / "progress").glob("*.checkpoint"))
@@ -117,10 +120,4 @@ def _so_far(checkpoint: Path, changed_at: float) -> list[dict[str, Any]]:
 @lru_cache(maxsize=8)
 def _finished(folder: Path, changed_at: float) -> dict[str, Any]:
     results = read_results(folder)
-    lines: dict[tuple[str, str], list[list[float]]] = {}
-    for row in curves(results).get("training", []):
-        lines.setdefault((row["setup"], row["figure"]), []).append([row["step"], row["value"]])
-    return {
-        "curves": [{"setup": setup, "figure": figure, "rows": rows} for (setup, figure), rows in lines.items()],
-        "tables": [asdict(table) for table in summary_tables(results)],
-    }
+    return {"curves": histories(results), "tables": list(map(asdict, summary_tables(results, _TABLE_ROWS)))}

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from testbed.report.campaign_tables import MAIN_COLUMNS, SERIES, Row, as_text, describe, labelled_rows
+from testbed.report.campaign_tables import MAIN_COLUMNS, SERIES, as_text, describe, labelled_rows
 from testbed.report.drawing import line_style, panels
-from testbed.report.tables import Results
+from testbed.report.results import Results, Row
 
 _MAX_LINES = 16
 _MAX_MARKED = 40

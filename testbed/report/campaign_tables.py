@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from testbed.experiments.onebit import REFERENCE_MARGIN_DB
-from testbed.report.tables import Results, Table
-
-Row = dict[str, Any]
+from testbed.report.results import Results, Row, Table, baseline_of
 
 # What is shown and plotted of each experiment: columns of the tidy rows, with their labels.
 MAIN_COLUMNS = {
@@ -24,10 +22,6 @@ MAIN_COLUMNS = {
 }
 # Experiments with several rows a point, and the column that tells them apart.
 SERIES = {"compare": "setup", "onebit": "method"}
-
-
-def is_campaign(results: Results) -> bool:
-    return bool(results["experiment"] == "campaign")
 
 
 def as_text(value: Any) -> str:
@@ -52,7 +46,7 @@ def _with_interval(name: str, value: float | None, interval: list[float] | None)
 
 def _observations(experiment: str, figures: Results) -> Iterator[Row]:
     if experiment == "compare":
-        baseline = "qam-csi" if "qam-csi" in figures["setups"] else next(iter(figures["setups"]))
+        baseline = baseline_of(figures["setups"])
         for name, setup in figures["setups"].items():
             gain = setup["gain_over"].get(baseline, {})
             yield (
@@ -66,8 +60,10 @@ def _observations(experiment: str, figures: Results) -> Iterator[Row]:
     elif experiment == "onebit":
         link = figures["onebit"]
         for name, nmse_db in figures["nmse_db"].items():
-            row = {"method": name, "nmse_db": nmse_db, "seconds": figures["seconds"][name]} | link
+            row = {"method": name} | _with_interval("nmse", nmse_db, figures.get("nmse_interval_db", {}).get(name))
+            row |= {"seconds": figures["seconds"][name]} | link
             yield row | {
+                "lost_draws": figures.get("lost_draws", {}).get(name),
                 "told_the_prior": name in link["told_the_prior"],
                 "near_reference": nmse_db < link["reference_error_db"] + REFERENCE_MARGIN_DB,
             }
@@ -120,13 +116,15 @@ def _figure(value: float | None) -> str:
 def _progress_note(results: Results, rows: list[Row], limit: int) -> str:
     planned, finished, failed = results["plan"]["points"], len(results["points"]), len(results["failed"])
     baselines = " or ".join(dict.fromkeys(row["baseline"] for row in rows if "baseline" in row))
-    limited, predicted = (sum(bool(row.get(key)) for row in rows) for key in ("near_reference", "bmi_is_predicted"))
+    flags = ("near_reference", "lost_draws", "bmi_is_predicted")
+    limited, lost, predicted = (sum(bool(row.get(flag)) for row in rows) for flag in flags)
     notes = {
         f"{finished} of {planned} points are finished.": True,
         f"{failed} failed.": failed,
         f"{planned - finished - failed} have yet to run.": planned - finished - failed,
         f"The baseline is {baselines}.": baselines,
         f"In {limited} rows, the reference's own error limits the NMSE (near_reference).": limited,
+        f"In {lost} rows, soundings that the signs did not show count as 0 dB (lost_draws).": lost,
         f"In {predicted} rows, the BMI is predicted through a channel model (bmi_is_predicted).": predicted,
         f"These are the first {limit} of {len(rows)} rows.": len(rows) > limit,
         "points.csv has every row and more columns; `testbed report` on a point's folder draws its own report.": True,
@@ -158,12 +156,10 @@ def campaign_tables(results: Results, limit: int) -> list[Table]:
         [str(point["index"]), describe_point(point, results["campaign"]["repeats"]), str(point["error"])]
         for point in results["failed"][:limit]
     ]
-    discarded = [[cause, str(count)] for cause, count in results["discarded_captures"].items()]
     retry = "The same command with the same --out tries them again."
     tables = [
         Table("Notes on the set-up", ["Position", "Note"], notes),
         _points(results, limit),
         Table("Failed points", ["Point", "Settings", "Cause"], failed, retry),
-        Table("Captures thrown away", ["Cause", "Count"], discarded),
     ]
     return [table for table in tables if table.rows or table is tables[1]]

@@ -1,10 +1,15 @@
 """What all figures share. They are made without pyplot, so they need no display and leave no global state."""
 
+import io
 import math
+from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from testbed.captures.files import write_whole
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do the same in print.
 COLOURS = ("#555555", "#0072B2", "#56B4E9", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#000000")
@@ -29,3 +34,12 @@ def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2)
     for each in axes:
         each.grid(alpha=0.3)
     return figure, axes
+
+
+def save(figure: Figure, path: Path) -> bytes:
+    image = io.BytesIO()
+    # Journals refuse matplotlib's default Type 3 fonts.
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(image, format=path.suffix[1:], dpi=130)
+    write_whole(path, image.getvalue())
+    return image.getvalue()

@@ -10,7 +10,7 @@ from matplotlib.ticker import ScalarFormatter
 from testbed.experiments.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
 from testbed.report.onebit_figures import onebit_figures
-from testbed.report.tables import Results, channel_models
+from testbed.report.results import Results, channel_models
 
 
 def _error_rates(setups: dict[str, Any]) -> Figure:

@@ -6,8 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from testbed.report.campaign_tables import campaign_tables, is_campaign
-from testbed.report.tables import Results, summary_tables
+from testbed.report.results import Results
+from testbed.report.summary import summary_tables
 
 _TERMINAL_ROWS = 20
 
@@ -16,7 +16,7 @@ def print_summary(results: Results, folder: Path) -> None:
     console = Console(markup=False, highlight=False)
     if not console.is_terminal:
         console.width = 110
-    for summary in campaign_tables(results, _TERMINAL_ROWS) if is_campaign(results) else summary_tables(results):
+    for summary in summary_tables(results, _TERMINAL_ROWS):
         table = Table(*summary.header, title=summary.title, title_justify="left", box=box.SIMPLE_HEAD)
         for column in table.columns:
             column.overflow = "fold"

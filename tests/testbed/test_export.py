@@ -23,6 +23,7 @@ import testbed
 from testbed.captures.recordings.constellations import read_constellation
 from testbed.cli import app
 from testbed.export.data_set import export_run
+from testbed.models.autoencoder.setups import SETUPS
 from testbed.weights import load_autoencoder, save_model
 
 STORED = ROOT / "tests/stored/v1"
@@ -96,6 +97,35 @@ def test_what_was_sent_follows_from_the_bits_as_the_readme_says(exported):
     assert np.array_equal(sent["codewords"], testbed.LdpcCode(1296, "1/2").encode(sent["bits"]))
 
 
+def test_users_who_sound_in_turn_keep_their_rows_and_share_a_split():
+    settings = {"capture.kind": "sounding", "capture.count": 2, "sim.user_clocks_ppm": [0, 9], "radio.rx.channels": [0]}
+    testbed.run("capture", settings | {"sim.preset": "awgn"}, out="run")
+    assert [row["split"] for row in export_run("run", "out")["captures"]] == ["train"] * 2 + ["test"] * 2
+    arrays = np.load((name := "out/captures/soundings/00000-user01") + ".sent.npz")
+    assert arrays["waveform"].any(axis=1).tolist() == arrays["grid"].any(axis=(1, 2)).tolist() == [False, True]
+    exec(re.findall(r"```python\n(.*?)```", Path("out/README.md").read_text(), re.DOTALL)[0], readme := {})
+    sent, received = next(readme["frames"](name))
+    assert abs(np.vdot(sent, received)) > 0.6 * np.linalg.norm(sent) * np.linalg.norm(received)
+
+
+def test_a_users_own_waveform_leaves_with_its_bits_and_frames(monkeypatch):
+    def single_carrier(symbols):
+        return np.pad(symbols, [(0, 0), (0, 2160 - 1296)])
+
+    waveform = testbed.OwnWaveform(single_carrier, lambda y, *_: (y[:, :1296], np.ones((len(y), 1296))))
+    monkeypatch.setitem(SETUPS, "own", None)
+    testbed.register_setup("own", np.exp(2j * np.pi * np.arange(16) / 16), waveform=waveform)
+    settings = {"compare.setups": ["qam", "own"], "compare.snr_db": [9.0], "code.rate": "3/4"}
+    testbed.run("compare", TINY | settings, out="run")
+    (row,) = [row for row in export_run("run", "out")["captures"] if row["kind"] == "raw"]
+    assert row["frames_found"] == row["frames_sent"] == 4
+    sent = np.load(Path("out", row["path"]).with_suffix(".sent.npz"))
+    payloads = sent["waveform"].reshape(4, -1)[:, 480:][:, :1296]
+    np.testing.assert_allclose(payloads / np.abs(payloads), sent["symbols"], atol=1e-5)
+    assert np.array_equal(sent["codewords"], testbed.LdpcCode(1296, "3/4").encode(sent["bits"]))
+    assert "pilots" not in sent
+
+
 def test_constellations_come_back_from_every_form(exported):
     stem = exported[1] / "points/00000/constellations/twin"
     points = np.array(json.loads((STORED / "results.json").read_text())["constellation"]) @ [1, 1j]
@@ -115,6 +145,7 @@ def test_nothing_private_leaves(tmp_path, monkeypatch):
     notes = f"Antenna 2 m up. labpc7 ran {home}, from 10.1.2.3 and fe80::1c2d:3e4f, with secrethost and key {key}."
     campaign = {"notes": notes, "scheduler": "tcp://secretcluster:8786", "sweep": {"radio.rx.address": ["usb:1.2.5"]}}
     config = {"radio": radio, "link": link, "campaign": campaign, "sim": {"response_file": home, "model_file": windows}}
+    config["compare"] = {"constellation_files": ["secretidea/ring.csv"]}
     (run / "config.toml").write_text(tomli_w.dumps(config))
     error = "No answer from ip:secretpluto or 31AB2C3; see '/srv/secretdisk/log.txt'"
     for name in ("run.json", "results.json"):
@@ -142,6 +173,7 @@ def test_nothing_private_leaves(tmp_path, monkeypatch):
 
 def test_an_export_is_whole_or_absent_and_replaces_nothing():
     run = Path(shutil.copytree(STORED, "runs/one"))
+    shutil.copytree(STORED, run / "failed/00001")
     assert [export_run("runs")["folder"] for _ in range(2)] == ["runs/runs-export", "runs/runs-export-2"]
     assert len(list(Path("runs/runs-export-2").rglob("*.sigmf-meta"))) == 1
     assert "not licensed" in Path("runs/runs-export/LICENCE.txt").read_text()

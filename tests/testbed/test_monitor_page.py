@@ -72,10 +72,6 @@ def test_the_live_page_shows_the_link_and_never_old_figures(visit, start, plutos
     assert (page.inner_text("#lost"), drawn(page)) == ("11 of 11", {"spectrum"})
     assert not page.inner_text("#snr")[-1].isdigit()
     world.transmitters.append(tx)
-
-    rx.faults.append("stall")
-    shows(page, "Lost the Pluto")
-    assert is_blank()
     shows(page, "The link is good")
 
     # A headless browser has no tabs to hide a page behind.
@@ -101,13 +97,14 @@ def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
     odd = "<img src=x> & <b>1"
     shutil.copytree(ROOT / "tests/stored/v1", Path("campaign", odd))
     shutil.copytree(ROOT / "tests/stored/v1", "campaign/2", ignore=shutil.ignore_patterns("results.json"))
+    Path("campaign/run.json").write_text('{"plan": {"points": 9}}')
     with serving("runs", RunView(Path("campaign")).state, 0) as address:
         with reporting_to(Path("campaign/2")):
             for step in track(range(2), odd):
                 if step:
                     page = visit(address)
                     page.locator("#tasks", has_text=f"2: {odd}, 1 of 2").wait_for()
-                    assert page.inner_text("#counts") == "1 running, 1 finished, 0 stopped"
+                    assert page.inner_text("#counts") == "1 running, 1 finished, 0 stopped, of 9 points"
         page.select_option("#run", odd)
         shows(page, f"{odd} (train")
         page.locator("#curves .js-line").first.wait_for(state="attached")

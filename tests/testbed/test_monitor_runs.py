@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from campaigns import cheap
 from emulators.world import eventually
 from helpers import ROOT, TINY
 
@@ -45,6 +46,15 @@ def test_progress_counts_from_where_a_resumed_loop_began():
                 eventually(lambda: [task["done"] for task in view.state({})["shown"]["tasks"]] == [42])
                 assert view.state({})["shown"]["tasks"][0]["total"] == 100
     assert view.state({})["shown"]["status"] == "stopped"
+
+
+def test_a_campaign_shows_its_planned_total_and_at_the_end_its_points():
+    testbed.run("campaign", cheap({}), out="run")
+    state = RunView(Path("run")).state({})
+    assert (state["planned"], state["shown"]["tables"][0]["title"]) == (1, "Points of capture")
+    Path("run/results.json").unlink()
+    state = RunView(Path("run")).state({})
+    assert (state["planned"], state["shown"]["name"]) == (1, "points/00000")
 
 
 def test_nested_runs_are_found_told_apart_and_left_untouched():

@@ -1,0 +1,71 @@
+"""The tables of the one-bit experiment."""
+
+from typing import Any
+
+from testbed.report.results import Results, Table, number
+
+
+def at_own_point(run: dict[str, Any]) -> list[dict[str, Any]]:
+    own = run["snr_db"], run["pilot_symbols"]
+    return [row for row in (*run["points"], *run.get("yardsticks", [])) if (row["snr_db"], row["pilot_symbols"]) == own]
+
+
+def _onebit(results: Results) -> Table:
+    run, rows = results["onebit"], []
+    for point in at_own_point(run):
+        method = point["method"]
+        remarks = {
+            "told the prior": method in (*run["told_the_prior"], "unquantised"),
+            "limited by the reference": point["near_reference"],
+            f"{point.get('lost_draws')} soundings not found": point.get("lost_draws"),
+        }
+        if method != "reference":
+            rows.append(
+                [
+                    method,
+                    number(point["nmse_db"], 1, point["low_db"] and [point["low_db"], point["high_db"]]),
+                    number(point.get("median_db"), 1),
+                    number(point.get("unscaled_db"), 1),
+                    number(results["seconds"].get(method), 3),
+                    "; ".join(text for text, applies in remarks.items() if applies),
+                ]
+            )
+    antennas = f"{'a synthetic array of ' * run.get('synthetic_array', False)}{run['antennas']} antennas"
+    return Table(
+        "One-bit channel estimation",
+        ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds", "Remark"],
+        rows,
+        f"{run['users']} users{' in turn' * run.get('in_turn', False)}, {antennas}, {run['subcarriers']} subcarriers, "
+        f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over "
+        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols, with its own "
+        f"error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
+        f"Synchronisation: {run['synchronisation']}.",
+    )
+
+
+def _uplink(results: Results) -> Table:
+    def rate(point: dict[str, Any], key: str) -> str:
+        return f"{point[key]:.1e} ({point[f'{key}_low']:.1e} to {point[f'{key}_high']:.1e})"
+
+    run = results["onebit"]
+    return Table(
+        "One-bit uplink",
+        ["Estimate", "MRC EVM, dB", "MRC bit error rate", "ZF EVM, dB", "ZF bit error rate"],
+        [
+            [
+                point["method"],
+                number(point["evm_mrc_db"], 1),
+                rate(point, "ber_mrc"),
+                number(point["evm_zf_db"], 1),
+                rate(point, "ber_zf"),
+            ]
+            for point in at_own_point(run)
+            if point["evm_zf_db"] is not None
+        ],
+        "Uncoded QPSK from all users at once, through the one-bit converters, with 95% intervals."
+        + " The users were recorded apart, and summed at full resolution with each recording's noise." * run["in_turn"],
+    )
+
+
+def onebit_tables(results: Results) -> list[Table]:
+    return [_onebit(results), *([_uplink(results)] if "yardsticks" in results["onebit"] else [])]

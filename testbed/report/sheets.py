@@ -1,0 +1,46 @@
+"""The rows of a run's CSV files."""
+
+from testbed.report.campaign_tables import tidy_rows
+from testbed.report.results import Results, Row, channel_models, is_campaign
+
+
+def histories(results: Results) -> list[Row]:
+    """Each training curve, with its `rows` of step and value."""
+    return [
+        {"setup": name, "figure": figure, "rows": rows}
+        for name, setup in (results.get("setups", {}) | results.get("channel_models", {})).items()
+        for figure, rows in setup.get("history", {}).items()
+    ]
+
+
+def _of_models(results: Results, key: str) -> list[Row]:
+    return [
+        {"model": name} | dict(zip(model[key], values, strict=True))
+        for name, model in channel_models(results).items()
+        for values in zip(*model[key].values(), strict=True)
+    ]
+
+
+def sheets(results: Results) -> dict[str, list[Row]]:
+    """By path within the run's folder."""
+    if is_campaign(results):
+        return {"points.csv": tidy_rows(results)}
+    setups, onebit = results.get("setups", {}), results.get("onebit", {})
+    curves = {
+        "error_rates": [{"setup": name} | row for name, setup in setups.items() for row in setup.get("curve", [])],
+        "constellations": [
+            {"setup": name, "label": label, "re": re, "im": im}
+            for name, setup in setups.items()
+            for label, (re, im) in enumerate(setup["constellation"])
+        ],
+        "training": [
+            {"setup": curve["setup"], "figure": curve["figure"], "step": step, "value": value}
+            for curve in histories(results)
+            for step, value in curve["rows"]
+        ],
+        "frequency_response": _of_models(results, "response"),
+        "taps": _of_models(results, "taps"),
+        "nmse": onebit.get("points", []),
+        "nmse_yardsticks": onebit.get("yardsticks", []),
+    }
+    return {f"curves/{name}.csv": rows for name, rows in curves.items() if rows}
