@@ -8,7 +8,8 @@ from testbed.captures.capture import to_integers
 from testbed.captures.schema import Array
 from testbed.radio.frontend import Recorded, StreamFault, Take, require_taken
 from testbed.radio.settings import ReceiverSettings
-from testbed.radio.usrp.device import START_DELAY_S, UsrpDevice, UsrpSide, common_rate, joined_read_back
+from testbed.radio.usrp.device import START_DELAY_S, UsrpDevice
+from testbed.radio.usrp.side import UsrpSide, common_rate, joined_read_back
 
 # A B210's IQ correction needs about this long to settle.
 _SETTLE_SAMPLES = 200_000

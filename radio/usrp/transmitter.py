@@ -12,7 +12,8 @@ import numpy as np
 from testbed.captures.schema import Array
 from testbed.radio.frontend import Sending, StreamFault, require_not_above, transmit_gain
 from testbed.radio.settings import TransmitterSettings
-from testbed.radio.usrp.device import START_DELAY_S, UsrpDevice, UsrpSide, common_rate, joined_read_back
+from testbed.radio.usrp.device import START_DELAY_S, UsrpDevice
+from testbed.radio.usrp.side import UsrpSide, common_rate, joined_read_back
 
 # Long enough that the thread seldom needs the interpreter, short enough to stop promptly.
 _CHUNK = 2**16
