@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testbed.captures.capture import integer_type
@@ -11,13 +11,16 @@ from testbed.captures.request import CodedFrames
 from testbed.config import Config
 from testbed.experiments import check, compare, error_counting, soundings, train
 from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
-from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, short_sounding
+from testbed.models.decoding.own_waveform import OwnWaveform
+from testbed.models.trainer import FRAMES_PER_CAPTURE
+from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.payload import block_layout
 
 # Without compare.snr_db, an error curve takes as many points as it needs.
 _TYPICAL_CURVE_POINTS = 12
-_TRAINING_FRAMES = 50
+# Complex64 in base64.
+_BYTES_A_RAW_SAMPLE = 11
 # Small files, rounded up to whole disk blocks.
 _BYTES_A_CAPTURE, _BYTES_A_POINT, _BYTES_A_SETUP, _BYTES_OF_PLOTS = 8_000, 25_000, 150_000, 120_000
 
@@ -34,6 +37,8 @@ class _Captures:
     count: int = 1
     dropped: int = 0
     """How many of them are not stored."""
+    is_raw: bool = False
+    """Then the samples that were asked for are stored too."""
 
 
 def _frames(config: Config, frames: int, count: int = 1, dropped: int = 0) -> _Captures:
@@ -42,9 +47,17 @@ def _frames(config: Config, frames: int, count: int = 1, dropped: int = 0) -> _C
     return _Captures(capture_length(request), count, dropped)
 
 
+def _in_step(config: Config) -> bool:
+    return config.radio.transmits_in_step and not (config.radio.is_simulated and config.sim.user_clocks_ppm)
+
+
 def _soundings(config: Config, count: int) -> _Captures:
-    request = soundings.sounding_request(config, config.radio.transmit_channels, False, seed=0)
-    return _Captures(capture_length(request), count)
+    users = config.radio.transmit_channels
+    request = soundings.sounding_request(config, users, False, seed=0)
+    if _in_step(config):
+        return _Captures(capture_length(request), count)
+    turn = request.model_copy(update={"users": 1, "pilot_symbols": request.pilot_symbols // users})
+    return _Captures(capture_length(turn), count * users)
 
 
 def _antennas(config: Config) -> int:
@@ -52,22 +65,33 @@ def _antennas(config: Config) -> int:
 
 
 def _checking(config: Config) -> Iterator[_Captures]:
-    yield _frames(config, max(2, min(check._FRAMES, check._MAX_SAMPLES // config.frame.length)))
-    yield _Captures(check._IDLE_SAMPLES + config.frame.length)
-    if max(users := config.radio.transmit_channels, _antennas(config)) > 1:
-        yield _Captures(capture_length(short_sounding(min(users, 64), frame=config.frame)))
+    yield _frames(config, check.frame_count(config.frame))
+    yield _Captures(check.IDLE_SAMPLES + config.frame.length, is_raw=True)
+    users, antennas = config.radio.transmit_channels, _antennas(config)
+    for request in check.array_soundings(users, _in_step(config), antennas, frame=config.frame):
+        yield _Captures(capture_length(request))
+
+
+def _signal_of(config: Config, name: str) -> tuple[bytes | str, OwnWaveform | None]:
+    """Setups that agree in this share their captures."""
+    bits = config.autoencoder.bits_per_symbol
+    if isinstance(setup := SETUPS[name], LearnedSetup):
+        return qam(bits).tobytes() if name == "nn-rx" else name, None
+    sender = setup.build(bits)
+    return sender.constellation.tobytes(), sender.waveform
 
 
 def _training(config: Config, name: str) -> Iterator[_Captures]:
     training = config.training
-    yield _frames(config, train.SCORING_FRAMES, train.SCORING_CAPTURES)
+    if _signal_of(config, name)[1] is None:
+        yield _frames(config, train.SCORING_FRAMES, train.SCORING_CAPTURES)
     if isinstance(SETUPS[name], LearnedSetup):
-        yield _frames(config, _TRAINING_FRAMES, training.tuning_captures)
+        yield _frames(config, FRAMES_PER_CAPTURE, training.tuning_captures)
         if name == "rl":
-            usual = _TRAINING_FRAMES * (1 if config.autoencoder.bits_per_symbol <= 4 else 2)
+            usual = FRAMES_PER_CAPTURE * (1 if config.autoencoder.bits_per_symbol <= 4 else 2)
             yield _frames(config, training.frames_per_update or usual, training.tx_updates)
         elif name not in ("nn-rx", "sim"):
-            yield _frames(config, _TRAINING_FRAMES, training.rounds * config.channel_model.captures + 1)
+            yield _frames(config, FRAMES_PER_CAPTURE, training.rounds * config.channel_model.captures + 1)
 
 
 def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
@@ -76,14 +100,14 @@ def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
     for name in settings.setups:
         if not (has_weights and isinstance(SETUPS[name], LearnedSetup)):
             yield from _training(config, name)
-    layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
-    needed = settings.blocks / layout.blocks_per_frame(config.frame)
-    frames = error_counting.frames_per_capture(settings, layout.blocks_per_frame(config.frame))
-    # Setups that send the same points share their captures.
-    senders = {"qam" if name in ("qam-csi", "nn-rx") else name for name in settings.setups}
-    firsts = len(senders) * (len(settings.snr_db or ()) or _TYPICAL_CURVE_POINTS)
-    count = firsts * math.ceil(needed / frames)
-    yield _frames(config, frames, count, dropped=0 if config.output.keep_captures == "all" else count - firsts)
+    blocks = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
+    frames = error_counting.frames_per_capture(settings, blocks)
+    points = len(settings.snr_db or ()) or _TYPICAL_CURVE_POINTS
+    # The most that it takes: counting ends early where errors are plentiful.
+    count = points * math.ceil(settings.blocks / blocks / frames)
+    each = _frames(config, frames, count, dropped=0 if config.output.keep_captures == "all" else count - points)
+    for _, waveform in {_signal_of(config, name) for name in settings.setups}:
+        yield replace(each, is_raw=waveform is not None)
 
 
 def _captures(experiment: str, config: Config, inputs: dict[str, Path]) -> Iterator[_Captures]:
@@ -109,13 +133,11 @@ def estimate(experiment: str, config: Config, inputs: dict[str, Path]) -> Cost:
     if any(each.samples * max(antennas, config.radio.transmit_channels) > MAX_CAPTURE_SAMPLES for each in batches):
         raise ConfigError(f"A capture would exceed {MAX_CAPTURE_SAMPLES} samples. Ask for fewer frames at a time.")
     width = 2 * antennas * integer_type(config.sim.converter_bits if config.radio.is_simulated else 16).itemsize
-    stored = sum((each.count - each.dropped) * (each.samples * width + _BYTES_A_CAPTURE) for each in batches)
-    others = {
-        # It stores the silence that it asked for too, as text.
-        "check": _BYTES_OF_PLOTS + check._IDLE_SAMPLES * 8 * 4 // 3,
-        "train": _BYTES_A_SETUP,
-        "compare": _BYTES_A_SETUP * len(config.compare.setups),
-    }
+    stored = sum(
+        (each.count - each.dropped) * (each.samples * (width + each.is_raw * _BYTES_A_RAW_SAMPLE) + _BYTES_A_CAPTURE)
+        for each in batches
+    )
+    others = {"check": _BYTES_OF_PLOTS, "train": _BYTES_A_SETUP, "compare": _BYTES_A_SETUP * len(config.compare.setups)}
     return Cost(
         sum(each.count * each.samples for each in batches) / config.radio.sample_rate_hz,
         stored + others.get(experiment, 0) + _BYTES_A_POINT,

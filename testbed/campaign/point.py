@@ -18,7 +18,7 @@ from testbed.campaign.radios import wait_for_radios
 from testbed.campaign.settings import CampaignSettings
 from testbed.captures.errors import RadioError, TestbedError
 from testbed.experiments.runner import execute
-from testbed.progress import say
+from testbed.progress import ACTIVITY_FILE, say
 
 _MAX_TRIES = 10
 # torch's random state and the thread limits belong to the whole process, and a worker may have several threads.
@@ -30,9 +30,11 @@ def folder_of(point: Point, campaign: Path) -> Path:
 
 
 def tidy_up(point: Point, campaign: Path) -> None:
-    """Remove a finished point's failed try, and the checkpoints that a kill just after its results leaves."""
+    """Remove a finished point's failed try, and what a kill just after its results leaves."""
     for leftover in (campaign / "failed" / point.name, folder_of(point, campaign) / "progress"):
         shutil.rmtree(leftover, ignore_errors=True)
+    for activity in folder_of(point, campaign).glob(f"*{ACTIVITY_FILE}*"):
+        activity.unlink(missing_ok=True)
 
 
 def is_finished(point: Point, campaign: Path) -> bool:

@@ -114,12 +114,8 @@ def _faults(figures: dict[str, Any], config: Config) -> Iterator[tuple[str, str]
             "Raise it, with frame.fft_size if need be, or lower radio.sample_rate_hz.",
         )
     for key, side in (("snr_db_by_user", "transmit"), ("snr_db_by_antenna", "receive")):
-        levels = figures.get(key, [0.0])
-        if dead := [
-            index
-            for index, level in enumerate(levels)
-            if key in figures and level < max(max(levels) - _DEAD_CHANNEL_DB, -10)
-        ]:
+        levels = figures.get(key, [])
+        if dead := [index for index, level in enumerate(levels) if level < max(max(levels) - _DEAD_CHANNEL_DB, -10)]:
             yield (
                 f"dead {side} channel",
                 f"Almost nothing passes the {side} channels {dead}, counted from 0. "

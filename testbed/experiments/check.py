@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.capture import Capture
-from testbed.captures.request import CodedFrames, RawWaveform, Request
+from testbed.captures.errors import RadioError
+from testbed.captures.request import CodedFrames, FrameFormat, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.config import Config
 from testbed.experiments.advice import advise
@@ -22,14 +23,29 @@ from testbed.radio.waveform.receiver import Reception, receive
 from testbed.radio.waveform.signals import decibels, mean_power, power
 from testbed.radio.waveform.sounding import receive_sounding
 
+IDLE_SAMPLES = 2**17
+
 _FRAMES = 100
 _MAX_SAMPLES = 2**20
-_IDLE_SAMPLES = 2**17
+_MAX_USERS = 64
 _PLOTTED_SYMBOLS = 3000
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
     return config
+
+
+def frame_count(frame: FrameFormat) -> int:
+    return max(2, min(_FRAMES, _MAX_SAMPLES // frame.length))
+
+
+def array_soundings(users: int, in_step: bool, antennas: int, **options: Any) -> list[Sounding]:
+    """Coded frames use only the first channels, so these look at the others."""
+    if users == antennas == 1:
+        return []
+    if in_step:
+        return [short_sounding(min(users, _MAX_USERS), **options)]
+    return [short_sounding(1, first_user=user, **options) for user in range(min(users, _MAX_USERS))]
 
 
 def clipped_capture(error: RejectedCapture) -> Capture:
@@ -53,13 +69,12 @@ def _measure(bench: Bench, request: Request, name: str) -> Capture:
 
 def run(bench: Bench) -> dict[str, Any]:
     config = bench.config
-    count = max(2, min(_FRAMES, _MAX_SAMPLES // config.frame.length))
-    request = bench.frames(qam(config.autoencoder.bits_per_symbol), count, bench.seed("check"))
+    request = bench.frames(qam(config.autoencoder.bits_per_symbol), frame_count(config.frame), bench.seed("check"))
     capture = _measure(bench, request, "frames")
-    idle = _measure(bench, RawWaveform(samples=np.zeros(_IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle")
+    idle = _measure(bench, RawWaveform(samples=np.zeros(IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle")
     results, reception = link_figures(capture, idle.samples[0], config, bench.station.info)
     if reception:
-        results |= _array(bench, capture)
+        results |= _array(bench, len(capture.samples), results["frames_found"] < request.count)
     problems = advise(results, config, capture.settings.sample_rate_hz)
     return results | {"problems": problems, "ok": not problems}
 
@@ -130,15 +145,23 @@ def _why_none(capture: Capture, request: CodedFrames) -> dict[str, Any]:
     }
 
 
-def _array(bench: Bench, capture: Capture) -> dict[str, Any]:
-    """Coded frames use only the first channels, so a sounding looks at the others."""
-    users = bench.station.info.transmit_channels if bench.station.info.transmits_in_step else 1
-    if users == len(capture.samples) == 1:
+def _array(bench: Bench, antennas: int, loses_frames: bool) -> dict[str, Any]:
+    info, rows = bench.station.info, []
+    options = {"frame": bench.config.frame, "seed": bench.seed("array")}
+    for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
+        capture = _measure(bench, request, f"array-user{request.first_user:02d}" if request.first_user else "array")
+        try:
+            sounded = receive_sounding(capture.samples, request)
+            used = sounded.reference[0, 0] != 0
+            rows.append(power(sounded.reference[..., used]).mean(axis=-1) / sounded.noise_power)
+        except RadioError:
+            # A sounding needs all of its frames, so on a poor link its loss says nothing of one channel.
+            if loses_frames:
+                return {}
+            rows.append(np.zeros((request.users, antennas)))
+    if not rows:
         return {}
-    request = short_sounding(users, frame=bench.config.frame, seed=bench.seed("array"))
-    sounded = receive_sounding(_measure(bench, request, "array").samples, request)
-    used = sounded.reference[0, 0] != 0
-    snr = power(sounded.reference[..., used]).mean(axis=-1) / sounded.noise_power
+    snr = np.concatenate(rows)
     return {
         "snr_db_by_user": list(map(decibels, snr.mean(axis=1))),
         "snr_db_by_antenna": list(map(decibels, snr.mean(axis=0))),

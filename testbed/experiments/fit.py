@@ -28,7 +28,7 @@ from testbed.models.channels.scoring import score, split_pairs
 from testbed.models.names import look_up
 from testbed.models.torch_tools import choose_device
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
-from testbed.progress import track
+from testbed.progress import reporting_to, track
 from testbed.radio.waveform.constellation import qam
 from testbed.run_folder import RunFolder
 from testbed.weights import save_model
@@ -84,6 +84,7 @@ def fit_recordings(
     with ExitStack() as resources:
         inputs = {"sent": str(sent.path), "received": str(received.path), "samples_sha256": pair.sha256()}
         folder = RunFolder("fit", config, inputs, None if out is None else Path(out), resources)
+        resources.enter_context(reporting_to(folder.path))
         folder.note_source(f"the recordings {sent.path.name} and {received.path.name} ({pair.summary})")
         parts = split_pairs(pair.samples, config.channel_model.held_out)
         results = _fit(Bench(config, Inputs(), folder, resources), *parts, pair.sample_rate_hz, [])

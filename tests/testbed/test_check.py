@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import cli, frames
+from rigs import radio_config, receiver, transmitter
 
 import testbed
 from testbed.radio.waveform.receiver import receive
@@ -35,6 +36,7 @@ def test_a_good_link_has_no_problems(settings):
         ({"sim.snr_db": -40}, "no signal", "antennas"),
         ({"sim.snr_db": 4}, "poor signal", "Raise radio.tx.gain_db"),
         ({"sim.snr_db": -3}, "poor signal", "Raise radio.tx.gain_db"),
+        ({"sim.snr_db": -4, "radio.rx.channels": [0, 1]}, "poor signal", "Raise radio.tx.gain_db"),
         ({"sim.phase_noise_hz": 3e3}, "poor signal", "phase noise"),
         ({"sim.level_dbfs": -72}, "level too low", "Raise radio.rx.gain_db"),
         ({"radio.rx.gain_db": 20}, "receiver overdriven", "Lower radio.rx.gain_db"),
@@ -59,6 +61,15 @@ def test_a_planted_fault_is_named_and_nothing_else(settings, problem, detail):
     problems = testbed.run("check", settings)["problems"]
     assert list(problems) == [problem]
     assert detail in problems[problem]
+
+
+def test_transmitters_without_a_common_clock_are_checked_in_turn(new_pluto, world):
+    first, dead, last, rx = (new_pluto() for _ in range(4))
+    world.transmitters.remove(dead)
+    results = testbed.run("check", radio_config([transmitter(each) for each in (first, dead, last)], receiver(rx)))
+    assert list(results["problems"]) == ["dead transmit channel"]
+    assert "channels [1]" in results["problems"]["dead transmit channel"]
+    assert results["snr_db_by_user"][::2] == pytest.approx([results["snr_db"]] * 2, abs=2)
 
 
 def test_the_figures_are_those_of_theory():

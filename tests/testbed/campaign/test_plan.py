@@ -1,6 +1,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from campaigns import cheap
 from helpers import ROOT, TINY
@@ -10,10 +11,12 @@ from testbed.campaign.plan import make_plan
 from testbed.campaign.running import dry_run
 from testbed.commands.options import load
 from testbed.config_docs import example_config
+from testbed.models.autoencoder.setups import SETUPS
 from testbed.radio.station import LocalStation
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 SWEEP = {"sim.snr_db": [5, 10], "seed": [1, 2], "sim.preset": ["awgn", "office"]}
+RING = {"compare.constellation_files": ["ring.npy"]}
 PLUTOS = {"radio.center_frequency_hz": 2.4e9, "radio.tx.gain_db": -40} | {
     f"radio.{side}.{key}": value
     for side in ("tx", "rx")
@@ -116,13 +119,19 @@ def test_every_point_of_the_examples_is_valid(path):
     ("experiment", "settings"),
     [
         ("capture", {"capture.count": 3}),
-        ("check", {"radio.rx.channels": [0, 1]}),
+        ("capture", {"capture.count": 2, "capture.kind": "sounding", "sim.user_clocks_ppm": [0, 5, -5]}),
+        ("check", {"radio.tx.channels": [0, 1], "sim.user_clocks_ppm": [0, 5]}),
         ("train", {"training.setup": "wgan"}),
-        ("compare", {"compare.setups": ["qam", "qam-csi", "rl"], "compare.snr_db": [6.0, 12.0]}),
+        ("compare", {"compare.setups": ["qam", "qam-csi", "rl", "own"], "compare.snr_db": [6.0, 12.0]} | RING),
         ("onebit", {"onebit.methods": ["bussgang-ls"]}),
     ],
 )
 def test_estimates_match_what_each_experiment_records_and_stores(experiment, settings, monkeypatch):
+    for name in ("own", "ring"):
+        monkeypatch.setitem(SETUPS, name, None)
+    np.save("ring.npy", np.exp(2j * np.pi * np.arange(16) / 16))
+    constant = testbed.OwnWaveform(lambda x: np.ones((len(x), 2160)), lambda y, *_: [np.ones((len(y), 1296))] * 2)
+    testbed.register_setup("own", waveform=constant)
     config = testbed.load_config(TINY | settings | {"campaign.experiment": experiment, "sim.preset": "awgn"})
     measure, airtimes_s = LocalStation.measure, []
 

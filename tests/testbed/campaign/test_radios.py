@@ -6,19 +6,12 @@ import pytest
 from campaigns import cheap, finished
 from emulators.world import eventually
 from hosts import Process, free_address, link_settings
-from rigs import radio_config, receiver, transmitter
 
 import testbed
 from testbed.campaign import pauses, radios
 from testbed.radio.pluto.device import PlutoDevice
 
 pytestmark = pytest.mark.usefixtures("no_figures")
-
-
-@pytest.fixture
-def plutos(new_pluto):
-    tx, rx = new_pluto(), new_pluto()
-    return tx, rx, radio_config(transmitter(tx), receiver(rx))
 
 
 def test_gain_reaches_the_radio_which_is_silent_and_free_in_every_pause(pair, monkeypatch):

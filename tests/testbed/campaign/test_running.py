@@ -15,6 +15,7 @@ from helpers import COMMAND, as_options
 
 import testbed
 from testbed.experiments import capture
+from testbed.run_folder import read_results
 
 quick = pytest.mark.usefixtures("no_figures")
 SETTINGS = cheap({"sim.snr_db": [10, 20], "seed": list(range(10))})
@@ -42,6 +43,16 @@ def test_a_point_equals_a_run_on_its_own_and_a_repeat_does_not():
 def test_a_killed_campaign_equals_an_undisturbed_one(undisturbed):
     assert run_through_kills(SETTINGS, 20, 2, random.Random(0))[0] < 20
     assert contents("run") == undisturbed
+
+
+@quick
+def test_a_kill_just_after_a_points_results_leaves_nothing_behind():
+    testbed.run("campaign", cheap({}), out="run")
+    before = contents("run")
+    Path("run/results.json").unlink(), Path("run/points/00000/progress").mkdir()
+    Path("run/points/00000/.activity.json").touch(), Path("run/points/00000/..activity.json.partial").touch()
+    testbed.run("campaign", cheap({}), out="run")
+    assert contents("run") == before
 
 
 @quick
@@ -169,6 +180,17 @@ def test_each_position_waits_for_the_user_and_keeps_their_notes(monkeypatch):
     ]
 
 
+@quick
+def test_soundings_at_several_positions_make_a_synthetic_array(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n" * 3))
+    soundings = {"capture.kind": "sounding", "capture.count": 1, "radio.rx.channels": [0, 1]}
+    testbed.run("campaign", cheap({}, positions=[0, 6, 12]) | soundings, out="run")
+    stacking = cheap({}, experiment="onebit") | {"onebit.reference_antenna": 0, "onebit.methods": ["bussgang-ls"]}
+    testbed.run("campaign", stacking | {"onebit.snr_db": []}, captures="run", out="stacked")
+    array = read_results(Path("stacked/points/00000"))["onebit"]
+    assert (array["synthetic_array"], array["antennas"]) == (True, 4)
+
+
 def test_an_enter_from_before_the_pause_does_not_end_it():
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"too early\n")
@@ -191,6 +213,7 @@ def test_points_can_take_stored_captures():
     assert many["results"]["nmse_db"]["bussgang-ls"] < few["results"]["nmse_db"]["bussgang-ls"] - 1
     assert not list(Path("run").rglob("*.sigmf-data"))
     assert [row["told_the_prior"] for row in rows()] == ["False", "True"] * 2
+    assert [row["lost_draws"] for row in rows()] == ["0"] * 4
     assert "blmmse (told the prior)" in Path("run/report.html").read_text()
     with pytest.raises(testbed.ConfigError, match="capture takes no input"):
         testbed.run("campaign", cheap({}), captures="stored")
