@@ -93,8 +93,9 @@ def read_capture(path: str | PathLike[str]) -> Capture:
 
 
 def find_captures(folder: Path) -> list[Path]:
-    """The captures in and below a folder, in name order."""
-    paths = sorted(folder.rglob("[!.]*.sigmf-meta"))
+    """The captures in and below a folder, in name order, but for those of a campaign's failed points."""
+    failed = [run.with_name("failed") for run in folder.rglob("run.json") if run.with_name("failed").is_dir()]
+    paths = sorted(path for path in folder.rglob("[!.]*.sigmf-meta") if not any(map(path.is_relative_to, failed)))
     if not paths:
         raise DataError(f"{folder} holds no captures (*.sigmf-meta). Record some with `testbed capture`.")
     return paths

@@ -19,7 +19,7 @@ ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Non
 MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
 # Settings that name a file, which a config file gives relative to itself.
-_PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file")
+_PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file", "compare.constellation_files")
 # The one setting whose value is a table, and whose keys are other settings.
 SWEEP = "campaign.sweep"
 

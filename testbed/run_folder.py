@@ -151,10 +151,13 @@ class RunFolder:
         sigmf_paths(path)[0].unlink(missing_ok=True)
         write_capture(capture, path)
 
-    def kept(self, request: Request, name: str | None) -> Capture | None:
+    def has(self, request: Request, name: str | None) -> bool:
         path, _ = sigmf_paths(self.path / "captures" / str(name))
-        is_there = self._resumed and name and path.exists() and read_request(path).model_dump() == request.model_dump()
-        return read_capture(path) if is_there else None
+        is_there = self._resumed and name is not None and path.exists()
+        return is_there and read_request(path).model_dump() == request.model_dump()
+
+    def kept(self, request: Request, name: str | None) -> Capture | None:
+        return read_capture(self.path / "captures" / str(name)) if self.has(request, name) else None
 
     def weights(self, name: str) -> Path:
         return self.path / "weights" / f"{name}.safetensors"

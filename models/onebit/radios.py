@@ -18,8 +18,8 @@ _PHASE_ORDERS = 24
 # No fault is taken to be stronger than this, relative to the signal.
 _LARGEST = 0.1
 _DAMPING = 0.5
-# The share of the faults that stays unexplained, and acts as noise.
-_MISSED = 0.15
+# The share of the faults that stays unexplained and acts as noise, and the distortion that even good radios have.
+_MISSED, _ALWAYS = 0.15, 1e-4
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Radios:
         """Distortion that the model is expected to miss, relative to the signal."""
         wander = self._wander.mean_square * power(self._cosines).sum(axis=0).mean()
         distortion = self._distortion.mean_square * len(self._products)
-        return float(_MISSED * (wander + distortion + self._images.mean_square))
+        return float(_ALWAYS + _MISSED * (wander + distortion + self._images.mean_square))
 
     def with_ripple(self, smooth: Array) -> Array:
         return np.asarray(smooth * (1 + self.ripple.values)[:, None])

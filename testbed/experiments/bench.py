@@ -67,7 +67,7 @@ class Bench:
         return capture
 
     def prefetch(self, request: Request, keep_as: str | None = None) -> None:
-        if not self.folder.kept(request, keep_as):
+        if not self.folder.has(request, keep_as):
             self.station.prefetch(request)
 
     def measure_each(self, orders: Iterable[tuple[Request, str | None]]) -> Iterator[Capture]:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 import testbed
 from testbed.captures.files import write_whole
+from testbed.captures.storage import find_captures
 from testbed.radio.waveform.receiver import receive
 
 REQUESTS = [
@@ -93,3 +95,10 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 def test_an_unsafe_or_unfair_request_cannot_be_made(build, message):
     with pytest.raises(ValidationError, match=message):
         build()
+
+
+def test_a_campaigns_failed_points_are_not_among_its_captures():
+    capture = measure(frames(count=1))
+    kept, _ = (testbed.write_capture(capture, f"run/{place}/00000/captures/a") for place in ("points", "failed"))
+    Path("run/run.json").touch()
+    assert find_captures(Path("run")) == [kept]

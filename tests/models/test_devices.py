@@ -25,7 +25,7 @@ def test_autoencoder_steps_stay_on_the_device(demapper, iterations):
     plan = TrainingPlan(model, layout, config.frame, config.training, config.channel_model, 6.4, seed=0)
     channels = [random_taps, *(ChannelModel(kind, config.channel_model).to("meta") for kind in CHANNEL_MODELS)]
     for trainer in [*(ThroughChannel(plan, channel) for channel in channels), *[WarmUp(plan)] * model.prior_fed]:
-        assert trainer.update(1, None) == {}
+        assert trainer.update(1, None) == trainer.update(trainer.steps - 1, None) == {}
         assert trainer.receiver.state_dict()["0.exp_avg"].is_meta
 
 

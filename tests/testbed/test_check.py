@@ -27,7 +27,10 @@ from testbed.radio.waveform.receiver import receive
 def test_a_good_link_has_no_problems(settings):
     results = testbed.run("check", settings)
     assert (results["problems"], results["frames_found"]) == ({}, results["frames_sent"])
-    assert results["snr_db"] == pytest.approx(settings.get("sim.snr_db", 30), abs=1)
+    # One draw of a fading channel may lie far from its mean.
+    assert results["snr_db"] == pytest.approx(
+        settings.get("sim.snr_db", 30), abs=10 if "epa" in settings.values() else 1
+    )
 
 
 @pytest.mark.parametrize(
