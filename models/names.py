@@ -19,6 +19,12 @@ def check_new_name(name: str, built_in: Collection[str]) -> None:
         )
 
 
+def free_name(text: str, built_in: Collection[str]) -> str:
+    """A name that can be registered, as near to `text` as may be."""
+    name = re.sub(r"[^a-z0-9_]+", "-", text.lower())
+    return (f"own-{name}" if name in built_in or not name[:1].isalpha() else name)[:40]
+
+
 def look_up(table: Mapping[str, Entry], name: str, what: str) -> Entry:
     if name not in table:
         nearest = difflib.get_close_matches(str(name), table, n=1)

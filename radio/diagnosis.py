@@ -12,9 +12,10 @@ from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.payload import payload_of
-from testbed.radio.waveform.receiver import Reception, aligned_samples
+from testbed.radio.waveform.receiver import Reception
 from testbed.radio.waveform.signals import mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import locate
+from testbed.radio.waveform.time_domain import aligned_samples
 
 _SPECTRUM_BINS = 256
 _BAND_EDGE = 26.5 / 64

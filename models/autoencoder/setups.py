@@ -87,7 +87,7 @@ SETUPS: dict[str, FixedSetup | LearnedSetup] = {
     "wgan": through_channel_model("wgan"),
     "twin": through_channel_model("twin"),
 }
-_BUILT_IN = tuple(SETUPS)
+BUILT_IN = tuple(SETUPS)
 
 
 def register_setup(
@@ -102,11 +102,11 @@ def register_setup(
     symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]; by
     default it is the exact one. `waveform` takes the place of the OFDM payload.
     """
-    check_new_name(name, _BUILT_IN)
+    check_new_name(name, BUILT_IN)
     points = None if constellation is None else normalise(constellation)
     SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points, waveform)
 
 
 def register_learned_setup(name: str, setup: LearnedSetup) -> None:
-    check_new_name(name, _BUILT_IN)
+    check_new_name(name, BUILT_IN)
     SETUPS[name] = setup

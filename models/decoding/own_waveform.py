@@ -11,8 +11,9 @@ from testbed.captures.schema import Array
 from testbed.radio.waveform.framing import payload_span, waveform_of
 from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.payload import payload_of
-from testbed.radio.waveform.receiver import MAX_NOISE_LEVEL, MIN_NOISE_LEVEL, receive_payloads
+from testbed.radio.waveform.receiver import MAX_NOISE_LEVEL, MIN_NOISE_LEVEL
 from testbed.radio.waveform.signals import mean_power
+from testbed.radio.waveform.time_domain import receive_payloads
 
 
 @dataclass(frozen=True)

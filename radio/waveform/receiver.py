@@ -8,10 +8,10 @@ from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.radio.waveform.denoising import denoise_responses, noise_by_subcarrier
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.framing import frame_pilots, headers, payload_span
+from testbed.radio.waveform.framing import frame_pilots, headers
+from testbed.radio.waveform.levels import Levels, levels_at
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
-from testbed.radio.waveform.resampling import resample
-from testbed.radio.waveform.signals import decibels, mean_power, phasor, power
+from testbed.radio.waveform.signals import mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import Timing, locate
 from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
@@ -20,26 +20,6 @@ MAX_NOISE_LEVEL = 1e4
 MIN_NOISE_LEVEL = 1e-6
 
 _TRAINING, _PAYLOAD = slice(TRAINING_SYMBOLS), slice(TRAINING_SYMBOLS, None)
-
-
-@dataclass(frozen=True)
-class Levels:
-    """Powers per data subcarrier, averaged over the band, in units of the converter's full scale."""
-
-    signal: float
-    """From the long training symbols, which all setups share."""
-    noise: float
-    """From the silence after each frame."""
-    distortion: float = 0.0
-    """What the pilots show beyond that noise."""
-
-    @property
-    def snr_db(self) -> float:
-        return decibels(self.signal / self.noise)
-
-    def noise_to_reach(self, snr_db: float) -> float:
-        """The noise power to add for `snr_db`; 0 if the link is already worse."""
-        return max(0.0, self.signal / 10 ** (snr_db / 10) - self.noise)
 
 
 @dataclass(frozen=True)
@@ -96,10 +76,10 @@ def receive(samples: Array, request: CodedFrames) -> Reception | None:
         return None
     timing = replace(located.timing, starts=located.timing.starts[located.found])
     plan, indices = timing.plan, located.indices[located.found]
-    levels, idle = _levels(samples, located.timing)
+    levels, idle = levels_at(samples, located.timing)
     spectra = timing.spectra(samples, plan.windows)[0]
 
-    training = _training_looks(spectra, request, indices)
+    training = training_looks(spectra, request, indices)
     pilots = spectra[:, _PAYLOAD].take(plan.used[plan.pilots], axis=-1) * frame_pilots(request)[indices].conj()
     data = spectra[:, _PAYLOAD].take(plan.used[plan.data], axis=-1)
 
@@ -119,49 +99,13 @@ def receive(samples: Array, request: CodedFrames) -> Reception | None:
     return _equalise(heard, _response(heard, known[:1], phases), phases)
 
 
-def _levels(samples: Array, timing: Timing) -> tuple[Levels, Array]:
-    """Also the silences [look, used subcarrier]. Lost frames count too, or fading would raise the SNR reported."""
-    plan = timing.plan
-    idle = timing.idle_spectra(samples)[0][..., plan.used].reshape(-1, plan.used.size)
-    noise = mean_power(idle[:, plan.data]) + 1e-15
-    training = timing.spectra(samples, plan.windows[:2])[..., plan.used[plan.data]]
-    return Levels(max(mean_power(training) - noise, 1e-20), noise), idle
-
-
-def _training_looks(spectra: Array, request: CodedFrames, indices: Array) -> Array:
+def training_looks(spectra: Array, request: CodedFrames, indices: Array) -> Array:
+    """[frame, training symbol, used subcarrier], with what was sent divided out."""
     plan = numerology(request.frame)
     training = spectra[:, _TRAINING].take(plan.used, axis=-1)
     training[:, :2] *= plan.long_training
     training[:, 2:] *= headers(request)[indices].conj()
     return np.asarray(training)
-
-
-def measure_levels(samples: Array, request: CodedFrames) -> Levels | None:
-    """Signal and noise of the first channel, without equalising."""
-    samples = without_dc(samples[:1])
-    located = locate(samples, request)
-    return _levels(samples, located.timing)[0] if located else None
-
-
-def receive_payloads(samples: Array, request: CodedFrames) -> tuple[Array, Array, Array, float] | None:
-    """For payloads that are not our OFDM: all that the preambles and headers can do.
-
-    That is the frames' places in the request, their payloads [frame, sample] free of carrier and clock offset,
-    the response [frame, FFT bin] that the training symbols show, and the noise power.
-    """
-    samples = without_dc(samples[:1])
-    if (located := locate(samples, request)) is None:
-        return None
-    timing = replace(located.timing, starts=located.timing.starts[located.found])
-    plan, indices, noise = timing.plan, located.indices[located.found], _levels(samples, located.timing)[0].noise
-    looks = _training_looks(timing.spectra(samples, plan.windows[_TRAINING])[0], request, indices)
-    response = denoise_responses(looks.mean(axis=1), noise / TRAINING_SYMBOLS, plan, timing.advance)
-    payloads = _on_senders_clock(samples[0], timing, np.arange(plan.frame.length)[payload_span(plan.frame)])
-    return indices, payloads, plan.spread(response), noise
-
-
-def _on_senders_clock(samples: Array, timing: Timing, places: Array) -> Array:
-    return resample(samples * phasor(-timing.offset * np.arange(samples.size)), timing.times(places))
 
 
 def refine(reception: Reception, means: Array, variances: Array) -> Reception:
@@ -236,17 +180,3 @@ def _equalise(heard: _Heard, response: Array, phases: Array) -> Reception:
         levels,
         heard,
     )
-
-
-def aligned_samples(samples: Array, reception: Reception) -> Array:
-    """[frame, sample] on the transmitter's time axis, for channel models to learn from.
-
-    Carrier offset, phase noise, clock drift and fractional delay are removed, and the first
-    subcarrier's phase is forced to zero, since none of them repeats between measurements.
-    """
-    timing, plan = reception.timing, reception.timing.plan
-    time = np.arange(plan.frame.length)
-    middles = plan.windows + plan.frame.fft_size / 2
-    phases = np.stack([np.interp(time, middles, phase) for phase in reception.phases])
-    phases += np.angle(reception.response[:, :1])
-    return np.asarray(_on_senders_clock(without_dc(samples[0]), timing, time) * phasor(-phases / (2 * np.pi)))

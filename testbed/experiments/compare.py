@@ -13,15 +13,18 @@ from testbed.config_file import load_config, with_defaults
 from testbed.experiments import statistics
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.error_counting import Point, Tally, measure_point, pooled
+from testbed.experiments.error_curves import summarise
 from testbed.experiments.frame_data import NO_FRAMES, frames_request
 from testbed.experiments.train import check_setup, train_setup
 from testbed.models.autoencoder.settings import threshold_snr_db
-from testbed.models.autoencoder.setups import SETUPS, LearnedSetup, register_setup
+from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, LearnedSetup, register_setup
 from testbed.models.decoding.counting import DECODERS
 from testbed.models.decoding.frames import Transceiver
+from testbed.models.names import free_name
 from testbed.progress import say
 from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.receiver import Levels, receive
+from testbed.radio.waveform.levels import Levels
+from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import decibels
 
 CALIBRATION_CAPTURES = 32
@@ -37,7 +40,7 @@ def _stored_weights(folder: Path, name: str) -> list[Path]:
 
 
 def _with_own_constellations(config: Config) -> Config:
-    names = [Path(file).stem.lower() for file in config.compare.constellation_files]
+    names = [free_name(Path(file).stem, BUILT_IN) for file in config.compare.constellation_files]
     if len(set(names)) < len(names):
         raise ConfigError("Two of compare.constellation_files have the same name. Rename one.")
     for name, file in zip(names, config.compare.constellation_files, strict=True):
@@ -153,53 +156,3 @@ def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> 
         hurry = min(rates.values()) > _HOPELESS_RATE or len(points) > 24
         snr_db += settings.step_db * (2 if hurry else 1)
     return points
-
-
-def summarise(points: list[Point], config: Config) -> dict[str, dict[str, Any]]:
-    """Each setup's curve, its required SNR, and its gain over each other setup."""
-    points = sorted(points, key=lambda point: point.snr_db)
-    # One set of weights for each point, so that every setup is resampled on the same captures.
-    rng = np.random.default_rng(config.seed)
-    weights = [
-        statistics.resampling_weights(max(len(each.blocks.groups) for each in point.tallies.values()), rng)
-        for point in points
-    ]
-
-    curves, required, resampled = {}, {}, {}
-    for name in config.compare.setups:
-        own = [
-            (point.snr_db, point.tallies[name], drawn)
-            for point, drawn in zip(points, weights, strict=True)
-            if name in point.tallies
-        ]
-        curves[name] = rows = [_row(snr_db, tally) for snr_db, tally, _ in own]
-        snrs, errors, blocks = (np.array([row[key] for row in rows]) for key in ("snr_db", "block_errors", "blocks"))
-        required[name] = statistics.crossing(snrs, errors, blocks)
-        redrawn = np.stack([tally.blocks.resampled(drawn) for _, tally, drawn in own], axis=1)
-        resampled[name] = np.array([statistics.crossing(snrs, each, blocks) for each in redrawn])
-
-    crossed = [name for name in curves if not np.isnan(required[name])]
-    return {
-        name: {
-            "curve": curves[name],
-            "required_snr_db": required[name] if name in crossed else None,
-            "required_snr_interval_db": statistics.percentile_interval(resampled[name]) if name in crossed else None,
-            "gain_over": {
-                other: {
-                    "db": required[other] - required[name],
-                    "interval_db": statistics.percentile_interval(resampled[other] - resampled[name]),
-                }
-                for other in crossed
-                if name in crossed and other != name
-            },
-        }
-        for name in curves
-    }
-
-
-def _row(snr_db: float, tally: Tally) -> dict[str, Any]:
-    row: dict[str, Any] = {"snr_db": snr_db, "blocks": tally.blocks.trials, "lost_frames": tally.lost_frames}
-    for unit, count in (("block", tally.blocks), ("bit", tally.bits)):
-        (low, high), rate = count.interval(tally.blocks.trials), f"{unit}_error_rate"
-        row |= {f"{unit}_errors": count.errors, rate: count.rate, f"{rate}_low": low, f"{rate}_high": high}
-    return row

@@ -13,8 +13,9 @@ from testbed.experiments.bench import Bench, with_noise
 from testbed.experiments.statistics import ErrorCount
 from testbed.models.decoding.frames import Decoded, Transceiver, decode_frames, decode_own_waveform
 from testbed.progress import track
+from testbed.radio.waveform.levels import Levels, measure_levels
 from testbed.radio.waveform.payload import block_layout, payload_of
-from testbed.radio.waveform.receiver import Levels, measure_levels, receive
+from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import decibels
 
 # Fewer would leave nothing to tell the scatter between captures from.

@@ -16,7 +16,8 @@ from testbed.models.channels.settings import MAX_CAPTURES
 from testbed.models.trainer import Blocks, Proposal, SamplePairs
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import block_layout, payload_of
-from testbed.radio.waveform.receiver import Reception, aligned_samples, receive
+from testbed.radio.waveform.receiver import Reception, receive
+from testbed.radio.waveform.time_domain import aligned_samples
 
 NO_FRAMES = "No frames were found in the capture. Run `testbed check` to see what is wrong with the link."
 _HELD_OUT_SHARE = 0.2

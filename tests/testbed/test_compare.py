@@ -141,17 +141,17 @@ def test_a_runs_evaluation_captures_are_not_trained_on():
 
 
 def test_a_constellation_in_a_file_is_one_more_setup():
-    Path("PSK8.csv").write_text(
+    Path("8 PSK.csv").write_text(
         "re,im\n"
         + "".join(f"{3 * np.cos(turn)},{3 * np.sin(turn)}\n" for turn in np.pi / 4 * np.array([0, 1, 3, 2, 7, 6, 4, 5]))
     )
-    settings = {"setups": ["qam-csi"], "constellation_files": ["PSK8.csv"], "blocks": 400, "snr_db": [4.2]}
+    settings = {"setups": ["qam-csi"], "constellation_files": ["8 PSK.csv"], "blocks": 400, "snr_db": [4.2]}
     try:
         setups = testbed.run("compare", {"sim.preset": "awgn", "compare": settings})["setups"]
     finally:
-        del SETUPS["psk8"]
-    assert np.hypot(*np.transpose(setups["psk8"]["constellation"])) == pytest.approx(1)
-    assert 0.01 < setups["psk8"]["curve"][0]["block_error_rate"] < 0.95
+        del SETUPS["own-8-psk"]
+    assert np.hypot(*np.transpose(setups["own-8-psk"]["constellation"])) == pytest.approx(1)
+    assert 0.01 < setups["own-8-psk"]["curve"][0]["block_error_rate"] < 0.95
 
 
 def test_counting_stops_once_the_interval_is_tight_and_names_its_decoder():

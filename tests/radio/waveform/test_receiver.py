@@ -5,8 +5,9 @@ from helpers import db, frames, measure, noise, power
 import testbed
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import payload_of
-from testbed.radio.waveform.receiver import aligned_samples, receive
+from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.sounding import receive_sounding
+from testbed.radio.waveform.time_domain import aligned_samples
 
 
 def receive_over(request, *arguments, **sim):
