@@ -16,7 +16,7 @@ from testbed.radio.waveform.ldpc import parity_checks
 # Numba renews its cache when this file changes, but not when the files that write the instructions do.
 _WRITERS = ("check_rules.py", "lanes.py", "layers.py")
 _ALIGNMENT = 64
-_MAX_DOUBLINGS = 100
+_FAINT, _MAX_DOUBLINGS = 0.75, 100
 
 
 @compiled
@@ -36,18 +36,20 @@ def _fitting_scale(llrs: Array, redundancy: float) -> np.float32:
 
     A word is scaled down only while the doubt that it then shows is well within what the code can resolve.
     """
-    scale, halved = np.float32(1), _doubt(llrs, np.float32(0.5))
-    if halved != halved:
-        return halved
-    if halved > 0.85:
+    scale, wanted = np.float32(1), np.float32(0.6 * redundancy)
+    doubt = _doubt(llrs, scale)
+    if doubt != doubt:
+        return doubt
+    if doubt > _FAINT:
         for _ in range(_MAX_DOUBLINGS):
             scale *= np.float32(2)
             if _doubt(llrs, scale) < 0.9 * redundancy:
                 break
         return scale
-    while halved < 0.6 * redundancy and scale > 2.0**-24:
-        scale *= np.float32(0.5)
+    while doubt < wanted and scale > 2.0**-24:
         halved = _doubt(llrs, scale * np.float32(0.5))
+        scale *= np.float32(1 - 0.5 * min(1.0, (wanted - doubt) / (halved - doubt + 1e-9)))
+        doubt = halved
     return scale
 
 
