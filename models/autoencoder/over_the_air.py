@@ -11,6 +11,8 @@ from testbed.models.autoencoder.plan import TrainingPlan
 from testbed.models.torch_tools import DecayingAdam, seeded
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Blocks, Proposal
 
+# With Adam's usual momentum, 16 points stay in the local optimum beside QAM for about one seed in twenty.
+_RESTLESS = (0.7, 0.9)
 # A receiver tuned at one SNR alone would not learn what its noise input means.
 _TUNING_OFFSETS_DB = (0.0, 2.0, -1.0, 1.0)
 
@@ -70,7 +72,9 @@ class PolicyGradient(ReceiverTuning):
     def __init__(self, plan: TrainingPlan) -> None:
         super().__init__(plan)
         self.steps, self.lag = plan.training.tx_updates, plan.training.lag
-        self.transmitter = plan.transmitter_optimiser()
+        self.transmitter = (
+            plan.transmitter_optimiser(_RESTLESS) if plan.model.bits == 4 else plan.transmitter_optimiser()
+        )
         # A correction to Gaussian likelihoods needs far fewer symbols than the policy gradient does.
         self._learns_every = 1 if plan.model.prior_fed else 4
 

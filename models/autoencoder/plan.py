@@ -26,8 +26,10 @@ class TrainingPlan:
     snr_db: float
     seed: int
 
-    def transmitter_optimiser(self) -> DecayingAdam:
-        return DecayingAdam([self.model.table], self.training.tx_learning_rate or _TX_LEARNING_RATES[self.model.bits])
+    def transmitter_optimiser(self, betas: tuple[float, float] = (0.9, 0.999)) -> DecayingAdam:
+        return DecayingAdam(
+            [self.model.table], self.training.tx_learning_rate or _TX_LEARNING_RATES[self.model.bits], betas
+        )
 
     def annealing_offset_db(self, progress: float) -> float:
         """Relative to the training SNR."""
