@@ -15,7 +15,8 @@ def _as_tcp_address(text: str) -> str:
     return address
 
 
-Channels = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, max_length=256)]
+MAX_CHANNELS = 256
+Channels = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, max_length=MAX_CHANNELS)]
 Gain = Annotated[float, Field(ge=-200, le=200)]
 
 _TCP_ADDRESS = r"tcp://[^\s/]+:\d{1,5}"
@@ -169,6 +170,8 @@ class RadioSettings(Schema):
             addresses = [each.address for each in side if each.backend != "sim"]
             if not side or len(set(addresses)) < len(addresses):
                 raise ValueError(f"radio.{name} must list each device once, with all of its channels")
+            if sum(len(each.channel_list) for each in side) > MAX_CHANNELS:
+                raise ValueError(f"radio.{name} has over {MAX_CHANNELS} channels in all; list fewer")
         if self.is_simulated:
             return self
         if "center_frequency_hz" not in self.model_fields_set:

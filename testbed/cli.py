@@ -143,6 +143,8 @@ def main() -> None:
     except (TestbedError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except MemoryError:
+        sys.exit("Error: This needs more memory than there is. Close other programs, or give it a smaller input.")
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise

@@ -28,17 +28,17 @@ def _toml(value: Any) -> str:
     return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()
 
 
-def _choices(annotation: Any) -> Iterator[Any]:
+def choices(annotation: Any) -> Iterator[Any]:
     if get_origin(annotation) is Literal:
         yield from get_args(annotation)
     else:
         for inner in get_args(annotation):
-            yield from _choices(inner)
+            yield from choices(inner)
 
 
 def _describe(field: FieldInfo) -> str:
-    choices = list(_choices(field.annotation))
-    hint = f" One of {', '.join(map(_toml, choices))}." if len(choices) > 1 else ""
+    named = list(choices(field.annotation))
+    hint = f" One of {', '.join(map(_toml, named))}." if len(named) > 1 else ""
     return " ".join((field.description or "").split()) + hint
 
 

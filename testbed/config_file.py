@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,7 @@ ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Non
 
 MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
+_MAX_KEY_PARTS = 300
 # Settings that name a file, which a config file gives relative to itself.
 _PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file")
 # The one setting whose value is a table, and whose keys are other settings.
@@ -31,8 +33,11 @@ def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None
     given = flatten(_given_by(source))
     if SWEEP in (overrides or {}):
         given = _without_section(given, SWEEP)
-    for key, value in flatten(overrides or {}).items():
-        given = _without_section(given, key) | {key: value}
+    changes = flatten(overrides or {})
+    sections = {key[: dot.start()] for key in given | changes for dot in re.finditer(r"\.", key)}
+    for key, value in changes.items():
+        given = _without_section(given, key) if key in sections else given
+        given[key] = value
     try:
         return Config.model_validate(_nest(given)).remembering(given)
     except ValidationError as error:
@@ -69,9 +74,24 @@ def parse_override(text: str) -> tuple[str, Any]:
     return re.sub(r"""["'\s]""", "", key), _parse_value(value.strip())
 
 
+def _parse_toml(text: str) -> dict[str, Any]:
+    # The parser's time grows with the square of the parts of a key.
+    if any(part.count(".") > _MAX_KEY_PARTS for part in re.split("[,\n]", text)):
+        raise ValueError(f"a key has over {_MAX_KEY_PARTS} parts")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # Text from a word processor or a web page may look right and not be.
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        if found.isascii():
+            raise
+        raise ValueError(f"{error}, where a {unicodedata.name(found, 'stray character')} stands; retype it") from None
+
+
 def _parse_value(text: str) -> Any:
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return _parse_toml(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         is_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
         return [_parse_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
@@ -84,46 +104,68 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
         return source or {}
     path = Path(source)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
-        given = flatten(tomllib.loads(path.read_text("utf-8-sig")))
+        table = _parse_toml(text)
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one."
         ) from None
-    return with_absolute_paths(given, path.parent)
+    return with_absolute_paths(flatten(table), path.parent)
 
 
 def with_absolute_paths(given: dict[str, Any], start: Path) -> dict[str, Any]:
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(absolute, value))
-        return str((start / Path(value).expanduser()).absolute()) if isinstance(value, str) else value
+        try:
+            return str((start / Path(value).expanduser()).absolute()) if isinstance(value, str) else value
+        except RuntimeError:
+            raise ConfigError(f"{value} begins with the home folder of an unknown user. Give the whole path.") from None
 
     return given | {key: absolute(given[key]) for key in given if key.removeprefix(f"{SWEEP}.") in _PATH_KEYS}
 
 
-def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(table: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
     """Dotted lower-case keys. Lists stay values."""
     flat: dict[str, Any] = {}
     for name, value in table.items():
         key = f"{prefix}{name}".lower()
         if key.count(".") > _MAX_DEPTH:
             raise ConfigError(f"{key[:80]} is nested more than {_MAX_DEPTH} deep, which no setting is.")
-        entries = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: _plain(value, key)}
+        _require_text(key, "A key")
+        entries = flatten(value, f"{key}.", depth) if isinstance(value, Mapping) else {key: _plain(value, key, depth)}
         if twice := flat.keys() & entries.keys():
             raise ConfigError(f"{min(twice)} is set twice. Remove one.")
         flat |= entries
     return flat
 
 
-def _plain(value: Any, key: str) -> Any:
-    """Python callers may pass paths, tuples and NumPy values."""
+def _require_text(text: str, what: str) -> str:
+    """A run stores its settings as UTF-8, and no file name or address can hold a NUL."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ConfigError(
+            f"{what} holds a NUL or bytes that are not UTF-8: {text[:60]!a}. Retype it, or rename the file."
+        )
+    return text
+
+
+def _plain(value: Any, key: str, depth: int) -> Any:
+    """Python callers may pass paths, tuples and NumPy values. `depth` counts the lists around the value."""
+    if depth > _MAX_DEPTH:
+        raise ConfigError(f"{key[:80]} has lists nested more than {_MAX_DEPTH} deep, which no setting has.")
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, list | tuple | range):
-        return [_nest(flatten(item)) if isinstance(item, Mapping) else _plain(item, key) for item in value]
-    return str(value) if isinstance(value, PathLike) else value
+        return [
+            _nest(flatten(item, depth=depth + 1)) if isinstance(item, Mapping) else _plain(item, key, depth + 1)
+            for item in value
+        ]
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ConfigError(f"{key[:80]} is a whole number of over 64 bits, which no setting is. Lower it.")
+    return _require_text(str(value), key[:80]) if isinstance(value, str | PathLike) else value
 
 
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -181,6 +223,8 @@ def explain(error: ValidationError) -> str:
             text = "is a section, so it takes keys, not a value"
         else:
             text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if problem["type"] in ("int_type", "float_type") and re.fullmatch(r"'[-+]?\d[\d.e]*'", repr(value)):
+                text += ", without quotes"
             # A mistyped peer might be a secret key, which must not reach a log.
             key += "" if isinstance(value, dict) or key == "link.peers" else f" = {value!r:.60}"
         problems.setdefault(key, []).append(text)

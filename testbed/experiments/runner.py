@@ -1,6 +1,8 @@
 """Running an experiment by name: settings in, a run folder and its results out."""
 
-from contextlib import ExitStack
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -73,6 +75,22 @@ def reads_files(given: dict[str, Path]) -> bool:
     return bool(given.keys() & {"captures", "recording"})
 
 
+@contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """Settings that are each within their limits may together need more than this computer has."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch has no exception type for it on the CPU.
+        if not isinstance(error, MemoryError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        raise ConfigError(
+            "This run needs more memory than there is. Lower the frames a capture, the channels, "
+            "training.batch_blocks or the networks' sizes, whichever you raised."
+        ) from error
+
+
+@naming_lack_of_memory()
 def execute(experiment: str, prepared: Config, given: dict[str, Path], out: Path | None) -> dict[str, Any]:
     """Run or resume, as far as results.json. Draws no report."""
     module = import_module(f"testbed.experiments.{experiment}")

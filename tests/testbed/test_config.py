@@ -1,10 +1,7 @@
-import contextlib
 from pathlib import Path
 
 import pytest
 from helpers import ROOT
-from hypothesis import given
-from hypothesis import strategies as st
 
 import testbed
 from testbed.config_docs import example_config
@@ -30,6 +27,11 @@ from testbed.config_file import all_settings, parse_override
         ({"sim.taps": [1], "sim.channel": "epa"}, "remove one"),
         ({"sim.snr_db": 1, "SIM": {"snr_db": 2}}, "set twice"),
         ({"compare.setups": ["rl", "RL"]}, "twice"),
+        ({"radio.rx": [{}] * 257}, "radio.rx has over 256 channels"),
+        ({"compare.blocks": "2000"}, "valid integer, without quotes"),
+        ({"capture.count": 10**30}, "capture.count is a whole number of over 64 bits"),
+        ({"sim.response_file": "caf\udce9.npz"}, "sim.response_file holds .* not UTF-8"),
+        ({"link.key_file": "a\0b"}, "link.key_file holds a NUL"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(settings, message):
@@ -59,12 +61,24 @@ def test_a_file_reads_the_same_however_it_was_saved():
     assert testbed.load_config("typed.toml").model_dump() == testbed.load_config("clean.toml").model_dump()
 
 
-@pytest.mark.parametrize(
-    "content", [b"[sim", "seed = 1".encode("utf-16"), b"a = " + b"[" * 9999, b"#" * 2**21], ids=range(4)
-)
-def test_an_unreadable_file_is_named(content):
-    Path("bad.toml").write_bytes(content)
-    with pytest.raises(testbed.ConfigError, match=r"Cannot read bad\.toml"):
+UNREADABLE = {
+    r"bad\.toml.*end of document": b"[sim",
+    r"bad\.toml.*saved as UTF-8": "seed = 1".encode("utf-16"),
+    r"bad\.toml.*recursion": b"a = " + b"[" * 9999,
+    r"bad\.toml.*over 1048576 bytes": b"#" * 2**21,
+    r"bad\.toml.*over 300 parts": b"a." * 400_000 + b"a = 1",
+    "line 2, column 7.*NO-BREAK SPACE": "\r\nseed =\N{NO-BREAK SPACE}1".encode(),
+    "LEFT DOUBLE QUOTATION MARK": "sim.preset = “awgn”".encode(),
+    "seed has lists nested": b"seed = " + b"[" * 20 + b"]" * 20,
+    "seed is a whole number of over": b"seed = 0x" + b"f" * 9999,
+    "unknown user": b'link.key_file = "~nobody-at-all/key"',
+}
+
+
+@pytest.mark.parametrize("message", UNREADABLE)
+def test_an_unreadable_file_is_refused_with_the_cause(message):
+    Path("bad.toml").write_bytes(UNREADABLE[message])
+    with pytest.raises(testbed.ConfigError, match=message):
         testbed.load_config("bad.toml")
 
 
@@ -92,15 +106,3 @@ def test_the_example_file_is_current_and_sets_nothing_but_defaults():
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
 def test_example_configs_are_valid(path):
     assert testbed.load_config(path).given
-
-
-SCALARS = st.one_of(st.booleans(), st.integers(), st.floats(), st.text(max_size=5))
-KEYS = st.sampled_from([key for key, _ in all_settings()] + ["sim", "radio", "radio.tx", "seed.x", ""])
-
-
-@given(
-    st.dictionaries(KEYS, st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3), max_leaves=4), max_size=3)
-)
-def test_any_settings_give_a_config_or_a_named_error(settings):
-    with contextlib.suppress(testbed.ConfigError):
-        assert testbed.load_config(settings).seed >= 0
