@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from testbed.captures.errors import DataError
 from testbed.captures.request import Request
 from testbed.captures.schema import Array, Schema
 
@@ -37,6 +38,15 @@ class Capture:
     integers: Array
     request: Request
     settings: Readback
+
+    def __post_init__(self) -> None:
+        integers = self.integers
+        if integers.dtype.kind != "i" or integers.ndim != 3 or integers.shape[2] != 2:
+            raise DataError(
+                f"A capture holds signed integers [channel, sample, (I, Q)], not {integers.dtype} {integers.shape}."
+            )
+        if not integers.size:
+            raise DataError("The capture holds no samples. Record it again.")
 
     @cached_property
     def samples(self) -> Array:

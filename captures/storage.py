@@ -33,12 +33,12 @@ def write_capture(
     """Write `path`.sigmf-data and `path`.sigmf-meta, with any further global fields, and return the latter."""
     meta_path, data_path = sigmf_paths(path)
     settings = capture.settings
-    data = np.ascontiguousarray(capture.integers.swapaxes(0, 1)).data
+    data = np.ascontiguousarray(capture.integers.swapaxes(0, 1), integer_type(settings.converter_bits)).data
     segment = {"core:sample_start": 0, "core:frequency": settings.center_frequency_hz}
     meta = {
         "global": {
             "core:version": "1.2.5",
-            "core:datatype": "ci8" if capture.integers.itemsize == 1 else "ci16_le",
+            "core:datatype": "ci8" if data.itemsize == 1 else "ci16_le",
             "core:sample_rate": settings.sample_rate_hz,
             "core:num_channels": len(capture.integers),
             "core:sha512": hashlib.sha512(data).hexdigest(),

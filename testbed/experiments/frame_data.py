@@ -14,9 +14,11 @@ from testbed.config_file import load_config
 from testbed.experiments.bench import Bench, with_noise
 from testbed.models.channels.settings import MAX_CAPTURES
 from testbed.models.trainer import Blocks, Proposal, SamplePairs
+from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.receiver import Reception, aligned_samples, receive
+from testbed.radio.waveform.synchronisation import locate
 
 NO_FRAMES = "No frames were found in the capture. Run `testbed check` to see what is wrong with the link."
 _HELD_OUT_SHARE = 0.2
@@ -88,9 +90,15 @@ def stored_frames(folder: Path) -> dict[Path, CodedFrames]:
     return frames
 
 
+def holds_frames(capture: Capture) -> bool:
+    return locate(without_dc(capture.samples[:1]), frames_request(capture)) is not None
+
+
 def adopt_stored_format(config: Config, folder: Path) -> Config:
     """Stored captures decide the frame, the code and the constellation's size."""
     frames = stored_frames(folder)
+    if not any(holds_frames(read_capture(path)) for path in frames):
+        raise DataError(f"No frames were found in any capture in {folder}. Run `testbed check`, and record them again.")
     first, usable = next(iter(frames.values())), len(frames) - held_out_count(len(frames))
     stored = {f"{section}.{key}": value for section in ("frame", "code") for key, value in getattr(first, section)}
     stored["autoencoder.bits_per_symbol"] = first.bits_per_symbol
@@ -128,18 +136,21 @@ class StoredSource:
 
         return [path for path in paths if fits(self._requests[path])]
 
-    def _open(self, path: Path) -> Capture:
+    def _open(self, path: Path, proposal: Proposal) -> Capture:
         capture = read_capture(path)
+        # Other trainers pass over a lost capture, but a channel model's data set has no room for one.
+        if proposal.time_domain and not holds_frames(capture):
+            raise DataError(f"No frames were found in {path}. Move that capture out of the folder.")
         self._bench.note(capture)
         self.airtimes_s[str(path)] = capture.airtime_s
         return capture
 
     def fetch(self, proposal: Proposal, stage: str, step: int) -> Capture | None:
         paths = self._fitting(self._paths[: self._split], proposal)
-        return self._open(paths[step % len(paths)]) if paths else None
+        return self._open(paths[step % len(paths)], proposal) if paths else None
 
     def held_out(self, proposal: Proposal, stage: str, count: int) -> list[Capture]:
-        return [self._open(path) for path in self._fitting(self._paths[self._split :], proposal)[:count]]
+        return [self._open(path, proposal) for path in self._fitting(self._paths[self._split :], proposal)[:count]]
 
 
 def open_source(bench: Bench, setup: str) -> Source:
