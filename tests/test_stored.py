@@ -1,14 +1,17 @@
 """What a release stored opens in every later one. These files are never made anew."""
 
+import json
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, cli
 
 import testbed
 from testbed.radio.waveform.payload import payload_of
 
 V1 = ROOT / "tests/stored/v1"
+V1_ONEBIT = ROOT / "tests/stored/v1-onebit"
 
 
 def test_version_1_weights_decode_a_version_1_capture():
@@ -23,7 +26,29 @@ def test_a_version_1_channel_model_and_config_open():
     assert testbed.load_config(V1 / "config.toml").training.setup == "twin"
 
 
-def test_a_version_1_run_redraws():
-    shutil.copytree(V1, "run")
+@pytest.mark.parametrize(("run", "word", "figure"), [(V1, "twin", "constellations"), (V1_ONEBIT, "two-stage", "nmse")])
+def test_a_version_1_run_redraws(run, word, figure):
+    shutil.copytree(run, "run")
     assert cli("report", "run").returncode == 0
-    assert "twin" in Path("run/report.html").read_text()
+    assert word in Path("run/report.html").read_text()
+    assert Path(f"run/figures/{figure}.pdf").exists()
+
+
+def test_a_version_1_run_is_exported_and_inspected():
+    exported = testbed.export_run(V1, "set")
+    assert [each["frames_found"] for each in exported["captures"]] == [1]
+    assert len(exported["weights"]) == 2
+    assert cli("inspect", V1 / "captures/frames.sigmf-meta", "--out", "seen").returncode == 0
+    assert json.loads(Path("seen/results.json").read_text())["frames_found"] >= 1
+
+
+def test_version_1_weights_are_compared():
+    results = testbed.run("compare", {"compare.blocks": 32, "compare.snr_db": [12]}, weights=V1)
+    assert results["setups"]["twin"]["curve"][0]["block_errors"] == 0
+    assert results["setups"]["twin"]["constellation"] == json.loads((V1 / "results.json").read_text())["constellation"]
+
+
+def test_a_version_1_sounding_gives_the_figure_that_it_gave_then():
+    settings = {"onebit.methods": ["bussgang-ls"], "onebit.synchronisation": "full-resolution", "onebit.snr_db": []}
+    then = json.loads((V1_ONEBIT / "results.json").read_text())["nmse_db"]["bussgang-ls"]
+    assert testbed.run("onebit", settings, captures=V1_ONEBIT)["nmse_db"]["bussgang-ls"] == pytest.approx(then, abs=0.1)
