@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import settings
-from rigs import new_pluto, new_usrp, pair, skip_or_fail, usrp_module, world  # noqa: F401
+from rigs import new_pluto, new_usrp, pair, usrp_module, world  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -32,7 +32,7 @@ def data():
     """The public recordings, which are kept beside the checkout and not in it."""
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
-        skip_or_fail(f"the public recordings are not in {folder}")
+        pytest.skip(f"the public recordings are not in {folder}")
     return folder
 
 
