@@ -16,5 +16,8 @@ testbed.register_setup("laplacian", demapper=laplacian)
 testbed.register_setup("rounded", constellation=points / np.abs(points) ** 0.1)
 
 settings = {"compare.setups": ["qam-csi", "laplacian", "rounded"], "compare.blocks": 400, "compare.step_db": 0.5}
-for name, setup in testbed.run("compare", settings)["setups"].items():
-    print(f"{name}: {setup['required_snr_db']:.1f} dB")
+results = testbed.run("compare", settings)
+for name, setup in results["setups"].items():
+    required = setup["required_snr_db"]
+    print(f"{name} never reaches a block error rate of 0.01" if required is None else f"{name}: {required:.1f} dB")
+print(f"The curves are in {results['folder']}/report.html")

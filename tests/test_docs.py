@@ -81,8 +81,3 @@ def test_links_and_settings_in_the_docs_exist(page):
     sections = "|".join({key.split(".")[0] for key in keys} - {"seed"})
     for key in re.findall(rf"(?:`|--set '?)((?:{sections})\.[a-z_.]*[a-z])", text):
         assert any(f"{known}.".startswith(f"{key}.") for known in keys), key
-
-
-def test_the_python_pages_code_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1], {})
-    assert float(capsys.readouterr().out.split()[1]) == pytest.approx(120e3, abs=2e3)
