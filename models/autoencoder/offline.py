@@ -32,6 +32,15 @@ def _draw_labels(plan: TrainingPlan, blocks: int, name: str, step: int) -> Tenso
     return torch.from_numpy(labels.astype(int)).to(plan.model.device)
 
 
+def bmi_in_gaussian_noise(plan: TrainingPlan) -> float:
+    """Of the model as it stands, at the training SNR."""
+    labels, objective = _draw_labels(plan, _WARMUP_BLOCKS, "probe", 0), Objective(plan.model, plan.layout, 0)
+    with seeded(plan.seed, "probe"), torch.no_grad():
+        sent = (points := plan.model.points())[labels]
+        noise = torch.full_like(sent.real, 10 ** (-plan.snr_db / 10))
+        return float(objective(points, sent + noise.sqrt() * torch.randn_like(sent), noise, labels).bmi)
+
+
 class WarmUp:
     """Teaches a new prior-fed network to demap in Gaussian noise, so that no airtime is spent on that."""
 

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy import fft
+from scipy import fft, special
 from torch import Tensor, nn
 
-from testbed.captures.errors import DataError
+from testbed.captures.errors import DataError, TrainingError
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.setups import register_learned_setup, through_channel_model
 from testbed.models.channels.polynomial import MemoryPolynomial
@@ -22,8 +22,12 @@ from testbed.models.torch_tools import DecayingAdam, choose_device, require_fini
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
 from testbed.radio.waveform.signals import mean_power, power
 
+_MAX_GENERATED_POWER = 100
 _MIN_SAMPLES = 512
 _CHUNK_SAMPLES = 2**16
+# Its square is still finite in single precision.
+_MAX_LEVEL = 1e15
+_FALSE_MATCH = 1e-6
 
 
 class ChannelCore(Protocol):
@@ -60,7 +64,7 @@ def register_channel_model(name: str, build: Callable[[], nn.Module]) -> None:
 
 def as_frames(samples: ArrayLike, name: str) -> Array:
     frames = np.atleast_2d(np.asarray(samples))
-    if frames.ndim != 2 or frames.dtype.kind not in "iufc" or not frames.size or not np.isfinite(frames).all():
+    if frames.ndim != 2 or frames.dtype.kind not in "iufc" or not frames.size or not np.abs(frames).max() < _MAX_LEVEL:
         raise DataError(f"`{name}` must be finite numbers of shape [frame, sample]; got {frames.dtype} {frames.shape}.")
     return np.ascontiguousarray(frames, np.complex64)
 
@@ -70,6 +74,13 @@ def find_lag(sent: Array, received: Array) -> int:
     length = fft.next_fast_len(2 * sent.shape[1])
     spectra = [fft.fft(side[:256], length) for side in (sent, received)]
     profile = power(fft.ifft(spectra[1] * spectra[0].conj())).sum(axis=0)
+    # At each lag, unrelated noise would give a sum of one exponential variable for each frame.
+    frames, by_chance = len(spectra[0]), power(sent[:256]).mean(axis=1) @ power(received[:256]).sum(axis=1)
+    if profile.max() <= by_chance * special.gammainccinv(frames, _FALSE_MATCH / length) / frames:
+        raise DataError(
+            "The received samples are unrelated to the sent ones, so there is no channel to learn. Check that they "
+            "belong together and that I and Q are not swapped. `testbed fit SENT RECEIVED` removes a carrier offset."
+        )
     return int((profile.argmax() + length // 2) % length - length // 2)
 
 
@@ -181,7 +192,18 @@ class ChannelFitting:
         if step % 20 and step < self.steps - 1:
             return {}
         require_finite(self.model.state_dict().values(), "the channel model")
+        if step == self.steps - 1:
+            self._require_plausible(*(side[:8, :4096] for side in self._standardised))
         return {"loss": float(figure)}
+
+    def _require_plausible(self, sent: Tensor, received: Tensor) -> None:
+        with seeded(self._seed, self.name), torch.no_grad():
+            level = float(self.model.core(sent).abs().square().mean() / received.abs().square().mean().clamp(min=1))
+        if not level < _MAX_GENERATED_POWER:
+            raise TrainingError(
+                f"Training diverged: the channel model gives {level:.3g} times the measured power, and was not used. "
+                "Lower channel_model.learning_rate."
+            )
 
 
 def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:

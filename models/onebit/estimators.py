@@ -6,6 +6,7 @@ from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import fft
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
@@ -18,7 +19,11 @@ from testbed.models.onebit.prior import blind_prior
 from testbed.models.onebit.sensing import without_offset
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
-from testbed.radio.waveform.signals import mean_power
+from testbed.radio.waveform.signals import mean_power, power
+
+# Signs count as noise only if a signal of this share of their power would have stood out by so many deviations.
+_FAINT_SHARE, _CHANCE_DEVIATIONS = 0.0125, 3.5
+_MIN_CONSTANT_SIGNS = 32
 
 
 @dataclass(frozen=True)
@@ -131,12 +136,31 @@ def estimate_channel(
     signs = np.ascontiguousarray(signs / np.sqrt(mean_power(signs)), np.complex64)
     pilots = (pilots / peak).astype(np.complex64)
     context = Context(seed=seed, carrier=carrier)
+    _require_pilots_in(signs, pilots, context)
     if not return_variance:
         return run_estimator(method, signs, pilots, context) / float(peak)
     if look_up(ESTIMATORS, method, "The method") is not ESTIMATORS["ep"]:
         raise ConfigError(f'{method} gives no variance. Use method="ep".')
     mean, variance = expectation_propagation(signs, pilots, context)
     return (mean / peak).astype(np.complex64), (variance / peak**2).astype(np.float32)
+
+
+def _require_pilots_in(signs: Array, pilots: Array, context: Context) -> None:
+    """Refuse signs that the pilots explain no better than they would noise, if there are enough to tell."""
+    if signs[0].size >= _MIN_CONSTANT_SIGNS and (signs == signs[:, :1, :1]).all():
+        raise DataError("The signs never change, so the receivers heard nothing. Record them again.")
+    by_subcarrier = pilots.transpose(2, 1, 0)
+    directions, strengths, _ = np.linalg.svd(by_subcarrier, full_matrices=False)
+    spanned, used = strengths > 1e-4 * strengths.max(), by_subcarrier.any(axis=(1, 2))
+    spectra = fft.fft(_corrected(signs, context), norm="ortho").transpose(2, 1, 0)
+    explained = power(directions.conj().swapaxes(1, 2) @ spectra)[spanned].sum()
+    by_chance = spanned.sum() / (used.sum() * pilots.shape[1])
+    doubt = _CHANCE_DEVIATIONS * np.sqrt(by_chance * (1 - by_chance) / spectra[used].size)
+    if doubt < _FAINT_SHARE * (1 - by_chance) and explained <= (by_chance + doubt) * power(spectra[used]).sum():
+        raise DataError(
+            "The signs show no trace of the pilots, only noise. Check that the two belong together, "
+            "and the timing; pass a carrier offset as `carrier`."
+        )
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from testbed.captures.errors import ConfigError
 from testbed.captures.request import FrameFormat
 from testbed.captures.schema import Array
 from testbed.radio.simulator.measured import measured_taps
@@ -22,12 +23,19 @@ _SINUSOIDS = 32
 # Taps are held while the fastest path turns this far, which errs by less than -45 dB.
 _HOLD_TURNS = 0.003
 _LONGEST_HOLD = 8192
+_LEAST_GAIN = 1e-4
+# In one array of rays, or of delayed samples.
+_MAX_VALUES = 2**24
 
 
 def unit_gain(taps: Array) -> Array:
     """Scale [..., tap] together, to a mean power gain of 1 over the default frame's data subcarriers."""
     plan = numerology(FrameFormat())
+    peak = np.abs(taps).max()
+    taps = taps if 1e-6 < peak < 1e6 else taps / max(peak, np.finfo(peak.dtype).tiny)
     response = taps @ steering(plan.used[plan.data], np.arange(taps.shape[-1]), plan.frame.fft_size).T
+    if mean_power(response) <= _LEAST_GAIN * mean_power(taps):
+        raise ConfigError("The simulator's taps cancel on every data subcarrier, so nothing would arrive. Change them.")
     return np.asarray(taps / np.sqrt(mean_power(response)), np.complex64)
 
 
@@ -53,13 +61,17 @@ class Multipath:
             # Antennas hear the same echoes, each pair with a phase of its own.
             turns = np.random.default_rng(seed).random((1, *shape, 1))
             self._snapshots = fixed_taps(sim.taps or [1.0]) * phasor(turns - turns.flat[0])
+        self._rays = _SINUSOIDS if self._doppler else 1
+        if sim.fades and shape[0] * shape[1] * self._powers.size * self._rays > _MAX_VALUES:
+            raise ConfigError(f"The fading channel would have over {_MAX_VALUES} rays. List fewer channels or taps.")
         self.length: int = (self._path_taps if sim.fades else self._snapshots).shape[-1]
 
     def apply(self, sent: Array, frame_starts: Array, rng: np.random.Generator, users: slice = slice(None)) -> Array:
         """[those transmit antennas, length - 1 + sample] to [receive antenna, sample]."""
         count = sent.shape[1] - self.length + 1
         history = sliding_window_view(sent, count, axis=1)[:, ::-1]
-        hold = int(np.clip(_HOLD_TURNS / (self._doppler + 1e-30), 1, _LONGEST_HOLD))
+        longest = min(_LONGEST_HOLD, _MAX_VALUES // (len(sent) * self.length))
+        hold = max(1, int(min(_HOLD_TURNS / (self._doppler + 1e-30), longest)))
         redraws = list(frame_starts) if self._sim.redraw == "frame" else []
         # A channel that is never redrawn still moves between captures if it has Doppler.
         epoch = rng.random() * 1e9
@@ -79,9 +91,8 @@ class Multipath:
             snapshot: Array = self._snapshots[rng.integers(len(self._snapshots))]
             return lambda _: snapshot
         # Clarke's model: each path is a sum of Gaussian rays from random directions.
-        rays = _SINUSOIDS if self._doppler else 1
-        shape = (*self._shape, self._powers.size, rays)
-        amplitudes = complex_noise(shape, 1 / rays, rng)
+        shape = (*self._shape, self._powers.size, self._rays)
+        amplitudes = complex_noise(shape, 1 / self._rays, rng)
         shifts = self._doppler * np.cos(2 * np.pi * rng.random(shape))
         steady = np.zeros(shape[:-1], np.complex64)
         if self._sim.rician_k_db != "off":

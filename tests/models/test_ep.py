@@ -127,7 +127,7 @@ def test_dc_and_carrier_offset_in_front_of_the_converter_cost_little(rng):
 @pytest.mark.parametrize(
     ("users", "antennas", "symbols", "size"), [(1, 1, 1, 1), (1, 1, 1, 64), (3, 1, 2, 5), (2, 2, 8, 256)]
 )
-@pytest.mark.parametrize("snr_db", [-40, 10, 200])
+@pytest.mark.parametrize("snr_db", [-10, 10, 200])
 def test_every_size_and_noise_level_gives_a_finite_answer(users, antennas, symbols, size, snr_db, rng):
     channel, pilots = epa_channel(rng, users, antennas, size)[0], phases(rng, users, symbols, size)
     estimate, variance = testbed.estimate_channel(

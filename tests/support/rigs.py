@@ -1,5 +1,6 @@
 """Fixtures for emulated rigs."""
 
+import gc
 import os
 
 import pytest
@@ -44,7 +45,10 @@ def new_pluto(world, request):
     except (ImportError, AttributeError, OSError) as error:
         skip_or_fail(f"needs libiio 0.x and pyadi-iio ({error})")
     context = (request.getfixturevalue("data") / "pluto/context.xml").read_text()
-    return lambda **options: pluto.EmulatedPluto(world, context, **options)
+    # Closing a Pluto collects garbage, which takes long among all that earlier tests have loaded.
+    gc.freeze()
+    yield lambda **options: pluto.EmulatedPluto(world, context, **options)
+    gc.unfreeze()
 
 
 @pytest.fixture
