@@ -38,7 +38,7 @@ def symbol_errors(transceiver, snr_db, words, decoder="8-bit"):
 
 def required_db(errors_at, around_db, words=20_000):
     """At a block error rate of 0.01. Every call sees the same noise."""
-    snrs = around_db + np.array([-0.1, 0.1])
+    snrs = around_db + np.array([-0.12, 0.12])
     return crossing(snrs, np.array([errors_at(snr, words) for snr in snrs]), np.full(2, words))
 
 
@@ -62,7 +62,7 @@ def floor():
 
 def table():
     """A receiver trained in the office, on Gaussian noise: the network, then the table, then 8 bits as well."""
-    for bits, snr_db in ((4, 6.55), (6, 10.65)):
+    for bits, snr_db in ((4, 6.58), (6, 10.73), (8, 14.4)):
         with tempfile.TemporaryDirectory() as out:
             testbed.run("train", {"training.setup": "twin", "autoencoder.bits_per_symbol": bits}, out=out)
             model = load_autoencoder(Path(out, "weights/twin.safetensors"))[0]

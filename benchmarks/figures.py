@@ -95,7 +95,7 @@ FIGURES = {
     "awgn-256": lambda: gains(
         "awgn", 8, [14.2, 14.5, 14.8, 15.1, 15.4], **{"compare.blocks": 4000, "compare.enough_errors": 200}
     ),
-    "office": lambda: gains("office", 4, [7.3, 7.55, 7.8]),
+    "office": lambda: gains("office", 4, [7.35, 7.6, 7.85]),
     "random-taps": lambda: gains("random-taps", 4, [12.0, 13.5, 15.0]),
     "receiver": receiver,
     "amplifiers": amplifiers,

@@ -32,8 +32,8 @@ SMALL = TINY | {
 }
 # Sizes that no setting changes.
 _SMALL_CONSTANTS = {
-    "testbed.experiments.compare._CALIBRATION_CAPTURES": 2,
-    "testbed.experiments.train._SCORING_CAPTURES": 1,
+    "testbed.experiments.compare.CALIBRATION_CAPTURES": 2,
+    "testbed.experiments.train.SCORING_CAPTURES": 1,
     "testbed.models.channels.distortion._MAX_SAMPLES": 2**11,
     "testbed.models.channels.scoring._MAX_SAMPLES": 2**15,
 }

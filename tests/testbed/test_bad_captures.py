@@ -73,8 +73,8 @@ def test_stored_captures_without_frames(stored, kind):
 @pytest.mark.parametrize("kind", DEAD_INTEGERS)
 def test_a_receiver_decodes_nothing_from_a_capture_without_frames(stored, kind):
     spoil(stored[0], DEAD_INTEGERS[kind])
-    with pytest.raises(testbed.DataError, match="No frames"):
-        testbed.Receiver(ROOT / "tests/stored/v1/weights/twin.safetensors").decode(testbed.read_capture(stored[0]))
+    receiver = testbed.Receiver(ROOT / "tests/stored/v1/weights/twin.safetensors")
+    assert receiver.decode(testbed.read_capture(stored[0])).bits.size == 0
 
 
 def test_stored_captures_without_samples(stored):
