@@ -19,13 +19,13 @@ from testbed.models.onebit.sensing import Sensing
 from testbed.models.onebit.settings import Context
 from testbed.radio.waveform.signals import power
 
-_ROUNDS = 16
+_ROUNDS = 14
 _DAMPING = 0.8
-_FIRST_LESSONS = 16
+_FIRST_LESSONS = 14
 # Signs without a single flip would drive the scale up for ever.
 _MAX_SNR = 3e3
 # The radios' faults wait until the channel has taken all that it can explain.
-_FAULTS_FROM_ROUND = 6
+_FAULTS_FROM_ROUND = 5
 
 
 def expectation_propagation(signs: Array, pilots: Array, context: Context) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ class _Messages:
         self._precisions = self._of_block @ precisions.T
         pulled = self._profile.analyse(matched * (1 + radios.ripple.values.conj())[:, None])
         self._views = self._coordinates + pulled / self._precisions[..., None]
-        for _ in range(1 if done else _FIRST_LESSONS):
+        for _ in range(done % 2 if done else _FIRST_LESSONS):
             self._profile.learn(self._views, self._precisions, self._gains)
         self._denoised = self._profile.denoise(self._views, self._precisions, self._gains)
         self._coordinates, determined = self._denoised.coordinates, self._denoised.determined + spent / len(self._views)

@@ -18,11 +18,12 @@ from testbed.radio.waveform.signals import phasor, power
 _FINEST_STEPS, _PEAK_STEPS = 8, 128
 _MAX_BLOCK = 4096
 _ROLL_OFF = 0.125
+_DEAD = 1e-5
 # Each user's profile leaves the shared one at this rate where its own links insist, and falls back at the other.
 _PARTING, _RETURN = 0.7, 0.1
 
 
-def likely_delays(matched: Array, overlaps: Array, paths: int = 128) -> Array:
+def likely_delays(matched: Array, overlaps: Array, paths: int = 64) -> Array:
     """A grid of about so many delays, in samples, around those at which the pilots' matched filter stands out.
 
     `matched` [user, antenna, subcarrier] is that of samples whose noise has a power of 1 at most.
@@ -150,6 +151,10 @@ class DelayProfile:
         self._shared = np.maximum(self._shared * pooled, 1e-7 * self._shared.max())
         apart, chance = np.log(seen / expected / pooled + 1e-9), 1.5 / np.sqrt(gains.size)
         self._own = (1 - _RETURN) * self._own + _PARTING * (apart - np.clip(apart, -chance, chance))
+        # Much of the grid is soon empty, and would only cost time.
+        alive = (self.powers > _DEAD * self.powers.max(axis=1, keepdims=True)).any(axis=0)
+        self.paths, self._shared, self._own = self.paths[:, alive], self._shared[alive], self._own[:, alive]
+        self._atoms = self._atoms[:, np.tile(alive, self._users // self.blocks)]
         self._decompose()
 
     def posterior(self, views: Array, precisions: Array, gains: Array) -> tuple[Array, Array]:

@@ -134,7 +134,7 @@ def signs_of(samples):
 
 @pytest.mark.parametrize("kind", DEAD_SAMPLES)
 def test_no_channel_is_estimated_from_dead_signs(kind, pilots, rng):
-    dead = DEAD_SAMPLES[kind](noise(rng, 4, 20, 64))
+    dead = DEAD_SAMPLES[kind](noise(rng, 16, 20, 64))
     with pytest.raises(testbed.DataError, match="signs"):
         testbed.estimate_channel(signs_of(dead), pilots)
     np.savez("raw.npz", rx=dead.reshape(4, -1), lts_start=[0, 200])
