@@ -46,7 +46,7 @@ def measure(side, job):
         seconds = sorted(action(seed) for seed in range(1, 6))[2]
     else:
         repeats, _ = (timer := timeit.Timer(action)).autorange()
-        seconds = min(timer.repeat(5, repeats)) / repeats
+        seconds = min(timer.repeat(10, repeats)) / repeats
     return amount / seconds, peak_mb() - before
 
 

@@ -33,7 +33,7 @@ class _Words:
         self._rule = EightBit if eight_bit else SumProduct
         # [layer][edge]: a block column and its shift.
         self._layers = [[divmod(int(bit), code.z) for bit in row[0]] for row in code.rows]
-        self._columns = [(0, Lanes.load(builder, beliefs, first, self._count)) for first in range(0, code.n, code.z)]
+        self._columns: dict[int, tuple[int, Lanes]] = {}
 
     def iterate(self, messages: list[Any]) -> None:
         edges = 0
@@ -52,11 +52,13 @@ class _Words:
 
     def passes(self) -> Any:
         """Whether all checks hold. A bit that is still undecided fails them."""
-        sums = (reduce(self._rule.parity, [self._column(*edge) for edge in layer]) for layer in self._layers)
-        faults = [each.compare("<", 0) for each in sums] + [values.compare("==", 0) for _, values in self._columns]
+        sums = [reduce(self._rule.parity, [self._column(*edge) for edge in layer]) for layer in self._layers]
+        faults = [each.compare("<", 0) for each in sums] + [values.compare("==", 0) for _, values in self._columns.values()]
         return reduce(lambda a, b: a.do("or_", b), faults).none_of_first(self._z)
 
     def _column(self, index: int, shift: int) -> Lanes:
+        if index not in self._columns:
+            self._columns[index] = 0, Lanes.load(self._builder, self._beliefs, index * self._z, self._count)
         held, values = self._columns[index]
         return values.rotated(shift - held, self._z)
 
