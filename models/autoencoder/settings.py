@@ -21,7 +21,7 @@ class AutoencoderSettings(Schema):
     """Most decoder iterations when errors are counted."""
     decoder: Annotated[Literal["8-bit", "sum-product"], AnyCase] = "8-bit"
     """How errors are counted. "8-bit" reads a learned demapper from a table; "sum-product" decodes in floating
-    point and runs the network itself, which is within 0.02 dB of that and several times slower."""
+    point and runs the network itself, which gains up to 0.05 dB and is several times slower."""
     refine: bool = True
     """Estimate channel and phase again from the decoded data, and retry the blocks that failed; for every setup."""
     idd: bool = True

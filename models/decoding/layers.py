@@ -53,7 +53,9 @@ class _Words:
     def passes(self) -> Any:
         """Whether all checks hold. A bit that is still undecided fails them."""
         sums = [reduce(self._rule.parity, [self._column(*edge) for edge in layer]) for layer in self._layers]
-        faults = [each.compare("<", 0) for each in sums] + [values.compare("==", 0) for _, values in self._columns.values()]
+        faults = [each.compare("<", 0) for each in sums] + [
+            values.compare("==", 0) for _, values in self._columns.values()
+        ]
         return reduce(lambda a, b: a.do("or_", b), faults).none_of_first(self._z)
 
     def _column(self, index: int, shift: int) -> Lanes:
