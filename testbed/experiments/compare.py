@@ -39,20 +39,29 @@ def _stored_weights(folder: Path, name: str) -> list[Path]:
     return sorted(folder.rglob(f"{name}.safetensors"))
 
 
-def _with_own_constellations(config: Config) -> Config:
-    names = [free_name(Path(file).stem, BUILT_IN) for file in config.compare.constellation_files]
-    if len(set(names)) < len(names):
-        raise ConfigError("Two of compare.constellation_files have the same name. Rename one.")
-    for name, file in zip(names, config.compare.constellation_files, strict=True):
+def _register_own_constellations(config: Config) -> dict[str, int]:
+    """Each one's name and bits a symbol."""
+    sizes = {}
+    for file in config.compare.constellation_files:
+        if (name := free_name(Path(file).stem, BUILT_IN)) in sizes:
+            raise ConfigError(f"Two of compare.constellation_files are named {name}. Rename one.")
         register_setup(name, points := read_constellation(file))
-        config = with_defaults(config, {"autoencoder.bits_per_symbol": len(points).bit_length() - 1})
-    return (
-        load_config(config, {"compare.setups": list(dict.fromkeys(config.compare.setups + names))}) if names else config
-    )
+        sizes[name] = len(points).bit_length() - 1
+    return sizes
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
-    config = _with_own_constellations(config)
+    own = _register_own_constellations(config)
+    for bits in own.values():
+        config = with_defaults(config, {"autoencoder.bits_per_symbol": bits})
+    config = _with_stored_weights(config, inputs)
+    for name in own:
+        check_setup(config, name, "compare.constellation_files")
+    setups = list(dict.fromkeys([*config.compare.setups, *own]))
+    return load_config(config, {"compare.setups": setups}) if own else config
+
+
+def _with_stored_weights(config: Config, inputs: Inputs) -> Config:
     names = config.compare.setups
     learned = [name for name in names if isinstance(check_setup(config, name, "compare.setups"), LearnedSetup)]
     if inputs.weights is None:
@@ -77,8 +86,9 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 
 def run(bench: Bench) -> dict[str, Any]:
+    config = bench.config
     # Again, since a campaign may have prepared this in another process, or others since.
-    config = _with_own_constellations(bench.config)
+    _register_own_constellations(config)
     link = _calibrate(bench, "before training")
     if (highest := max(config.compare.snr_db or [-np.inf])) > link.snr_db + _SNR_TOLERANCE_DB:
         raise ConfigError(

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, frames, measure
+from helpers import ROOT, TINY, frames, measure
 
 import testbed
 from testbed.experiments.error_counting import Tally
@@ -160,3 +160,13 @@ def test_counting_stops_once_the_interval_is_tight_and_names_its_decoder():
     (row,) = results["setups"]["qam-csi"]["curve"]
     assert 0.3 < (row["block_error_rate_high"] - row["block_error_rate_low"]) / row["block_error_rate"] <= 0.5
     assert results["compare"]["decoder"].startswith("layered sum-product")
+
+
+def test_a_constellation_in_a_file_joins_stored_weights():
+    np.save("qam.npy", testbed.qam(4))
+    settings = {"constellation_files": ["qam.npy"], "blocks": 16, "snr_db": [9]}
+    try:
+        setups = testbed.run("compare", {"compare": settings}, weights=ROOT / "tests/stored/v1")["setups"]
+    finally:
+        del SETUPS["own-qam"]
+    assert list(setups) == ["qam", "qam-csi", "twin", "own-qam"]
