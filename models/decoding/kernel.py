@@ -48,7 +48,7 @@ def _fitting_scale(llrs: Array, redundancy: float) -> np.float32:
         return scale
     while doubt < wanted and scale > 2.0**-24:
         halved = _doubt(llrs, scale * np.float32(0.5))
-        scale *= np.float32(1 - 0.5 * min(1.0, (wanted - doubt) / (halved - doubt + 1e-9)))
+        scale *= np.float32(1 - 0.5 * min(1.0, float((wanted - doubt) / (halved - doubt + 1e-9))))
         doubt = halved
     return scale
 

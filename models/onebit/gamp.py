@@ -15,13 +15,15 @@ from testbed.models.onebit.settings import Context, Prior
 from testbed.radio.waveform.signals import power
 
 _ROUNDS, _DAMPING = 80, 0.8
+# Told of less noise than this, it diverges on arrays whose antennas differ.
+_MAX_SNR = 30.0
 _FIRST_VARIANCES = np.array([0, 0.03, 0.3, 3, 30])
 _FIRST_SHARES = np.array([0.6, 0.2, 0.1, 0.07, 0.03])
 
 
 def em_gamp(signs: Array, pilots: Array, prior: Prior, context: Context) -> Array:
     sensing, (users, symbols, size) = Sensing(pilots, context.carrier), pilots.shape
-    level, energies = 1 / prior.noise_power, power(pilots).sum(axis=1).mean(axis=1)[:, None, None] + 1e-9
+    level, energies = min(1 / prior.noise_power, _MAX_SNR), power(pilots).sum(axis=1).mean(axis=1)[:, None, None] + 1e-9
     shares, variances = _FIRST_SHARES, _FIRST_VARIANCES * level
     # Taps in the half of the symbol around zero delay, so that unused subcarriers leave them determined.
     taps = np.abs(fft.fftfreq(size)) <= 0.25
@@ -52,4 +54,4 @@ def em_gamp(signs: Array, pilots: Array, prior: Prior, context: Context) -> Arra
         shares = beliefs.mean(axis=(1, 2, 3))
         variances = squares.mean(axis=(1, 2, 3)) / (shares + 1e-12)
         variances *= level / taps.mean() / (shares @ variances)
-    return np.asarray(fft.fft2(means, norm="ortho"))
+    return np.asarray(fft.fft2(means, norm="ortho") / np.sqrt(level * prior.noise_power))
