@@ -53,5 +53,5 @@ def em_gamp(signs: Array, pilots: Array, prior: Prior, context: Context) -> Arra
         doubts = (squares.sum(axis=0) - power(means[..., taps])).mean(axis=(1, 2)) * taps.mean()
         shares = beliefs.mean(axis=(1, 2, 3))
         variances = squares.mean(axis=(1, 2, 3)) / (shares + 1e-12)
-        variances *= level / taps.mean() / (shares @ variances)
+        variances *= level / taps.mean() / max(shares @ variances, 1e-3 * level)
     return np.asarray(fft.fft2(means, norm="ortho") / np.sqrt(level * prior.noise_power))

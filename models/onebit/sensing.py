@@ -54,7 +54,7 @@ class Sensing:
         columns = fft.ifft(self.pilots[..., None] * basis, axis=2, norm="ortho")
         if self.carrier is not None:
             columns *= self.carrier[..., None]
-        return np.asarray(columns.transpose(1, 2, 0, 3).reshape(self.pilots[0].size, -1))
+        return np.ascontiguousarray(columns.transpose(1, 2, 0, 3).reshape(self.pilots[0].size, -1))
 
 
 def prior_basis(prior: Prior, smallest_share: float = 1e-5) -> Array:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from helpers import db, noise
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special
 from sounding_model import epa_channel, orthogonal_pilots, signs_through
 
@@ -90,3 +92,24 @@ def test_wrong_input_is_refused(rng):
         testbed.estimate_channel(signs, pilots, "gamp", return_variance=True)
     with pytest.raises(testbed.DataError, match="modulus 1"):
         testbed.estimate_channel(signs, pilots, carrier=2 * signs[0])
+
+
+@given(
+    method=st.sampled_from(list(ESTIMATORS)[:6]),
+    shape=st.tuples(*(st.integers(1, most) for most in (4, 4, 6, 20))),
+    snr_db=st.sampled_from([-20, 5, 80]),
+    used_share=st.sampled_from([0.3, 1]),
+    order=st.sampled_from("CF"),
+    told=st.booleans(),
+)
+def test_every_method_gives_a_finite_estimate_of_any_flat_channel(method, shape, snr_db, used_share, order, told):
+    (users, antennas, symbols, size), rng = shape, np.random.default_rng(shape)
+    pilots = noise(rng, users, symbols, size) * (rng.random((users, 1, size)) < used_share)
+    pilots[0, 0, 0] = 1
+    signs = signs_through(rng, noise(rng, users, antennas, 1) * np.ones(size), pilots, snr_db)
+    pilots = np.asarray(pilots, order=order)
+    if told:
+        estimate = run_estimator(method, signs, pilots, Context(Prior(np.ones((size, size)), 10 ** (-snr_db / 10))))
+    else:
+        estimate = testbed.estimate_channel(np.asarray(signs, order=order), pilots, method)
+    assert np.isfinite(estimate).all()
