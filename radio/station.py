@@ -89,6 +89,11 @@ def short_sounding(users: int, **options: Any) -> Sounding:
     return Sounding(users=users, pilot_symbols=users * -(-8 // users), **options)
 
 
+def share_a_clock(radio: RadioSettings, sim: SimSettings) -> bool:
+    """Whether all transmit channels do, real or simulated."""
+    return radio.transmits_in_step and not (radio.is_simulated and sim.user_clocks_ppm)
+
+
 class LocalStation:
     def __init__(self, transmitter: Transmitter, receiver: Receiver, radio: RadioSettings, sim: SimSettings) -> None:
         self.transmitter, self.receiver, self.radio = transmitter, receiver, radio
@@ -96,7 +101,7 @@ class LocalStation:
         is_ideal = radio.is_simulated and sim.dc_db == "off" and not is_offset
         self.info = StationInfo(
             transmit_channels=transmitter.channels,
-            transmits_in_step=radio.transmits_in_step and not (radio.is_simulated and sim.user_clocks_ppm),
+            transmits_in_step=share_a_clock(radio, sim),
             passes_all_subcarriers=is_ideal,
             max_clipped_share=radio.max_clipped_share,
         )

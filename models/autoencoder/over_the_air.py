@@ -85,7 +85,7 @@ class PolicyGradient(ReceiverTuning):
         training = self._plan.training
         # Its result will arrive `lag` updates from now, so the trial is made where momentum will have led by then.
         ahead = self.lag * self.transmitter.momentum_step(self._model.table, step / self.steps)
-        frames = training.frames_per_update or FRAMES_PER_CAPTURE * (1 if self._model.bits <= 4 else 2)
+        frames = training.update_frames(self._model.bits)
         # Exploration is noise too, so less is added, and the points are shaped for the training SNR itself.
         offset_db = self._plan.annealing_offset_db(step / self.steps)
         level, explored = 10 ** (-(self._plan.snr_db + offset_db) / 10), training.exploration_std**2

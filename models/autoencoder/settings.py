@@ -8,6 +8,7 @@ from pydantic import Field
 
 from testbed.captures.request import CodeFormat
 from testbed.captures.schema import AnyCase, Schema
+from testbed.models.trainer import FRAMES_PER_CAPTURE
 
 
 class AutoencoderSettings(Schema):
@@ -63,6 +64,9 @@ class TrainingSettings(Schema):
     """Times that `wgan` and `twin` measure with the newest points, fit, and train. Each is one transmitter update."""
     tuning_captures: int = Field(12, ge=0)
     """Captures of 50 frames on which every learned receiver is tuned last."""
+
+    def update_frames(self, bits_per_symbol: int) -> int:
+        return self.frames_per_update or FRAMES_PER_CAPTURE * (1 if bits_per_symbol <= 4 else 2)
 
 
 def threshold_snr_db(bits_per_symbol: int, code: CodeFormat) -> float:

@@ -26,7 +26,7 @@ _MAX_GENERATED_POWER = 100
 _MIN_SAMPLES = 512
 _CHUNK_SAMPLES = 2**16
 # Its square is still finite in single precision.
-_MAX_LEVEL = 1e15
+MAX_LEVEL = 1e15
 _FALSE_MATCH = 1e-6
 
 
@@ -64,7 +64,7 @@ def register_channel_model(name: str, build: Callable[[], nn.Module]) -> None:
 
 def as_frames(samples: ArrayLike, name: str) -> Array:
     frames = np.atleast_2d(np.asarray(samples))
-    if frames.ndim != 2 or frames.dtype.kind not in "iufc" or not frames.size or not np.abs(frames).max() < _MAX_LEVEL:
+    if frames.ndim != 2 or frames.dtype.kind not in "iufc" or not frames.size or not np.abs(frames).max() < MAX_LEVEL:
         raise DataError(f"`{name}` must be finite numbers of shape [frame, sample]; got {frames.dtype} {frames.shape}.")
     return np.ascontiguousarray(frames, np.complex64)
 

@@ -13,7 +13,7 @@ from testbed.experiments import check, compare, error_counting, soundings, train
 from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
 from testbed.models.decoding.own_waveform import OwnWaveform
 from testbed.models.trainer import FRAMES_PER_CAPTURE
-from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length
+from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, share_a_clock
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.payload import block_layout
 
@@ -47,17 +47,12 @@ def _frames(config: Config, frames: int, count: int = 1, dropped: int = 0) -> _C
     return _Captures(capture_length(request), count, dropped)
 
 
-def _in_step(config: Config) -> bool:
-    return config.radio.transmits_in_step and not (config.radio.is_simulated and config.sim.user_clocks_ppm)
-
-
 def _soundings(config: Config, count: int) -> _Captures:
     users = config.radio.transmit_channels
     request = soundings.sounding_request(config, users, False, seed=0)
-    if _in_step(config):
+    if share_a_clock(config.radio, config.sim):
         return _Captures(capture_length(request), count)
-    turn = request.model_copy(update={"users": 1, "pilot_symbols": request.pilot_symbols // users})
-    return _Captures(capture_length(turn), count * users)
+    return _Captures(capture_length(soundings.turn_of(request, 0, seed=0)), count * users)
 
 
 def _antennas(config: Config) -> int:
@@ -68,7 +63,7 @@ def _checking(config: Config) -> Iterator[_Captures]:
     yield _frames(config, check.frame_count(config.frame))
     yield _Captures(check.IDLE_SAMPLES + config.frame.length, is_raw=True)
     users, antennas = config.radio.transmit_channels, _antennas(config)
-    for request in check.array_soundings(users, _in_step(config), antennas, frame=config.frame):
+    for request in check.array_soundings(users, share_a_clock(config.radio, config.sim), antennas, frame=config.frame):
         yield _Captures(capture_length(request))
 
 
@@ -88,8 +83,7 @@ def _training(config: Config, name: str) -> Iterator[_Captures]:
     if isinstance(SETUPS[name], LearnedSetup):
         yield _frames(config, FRAMES_PER_CAPTURE, training.tuning_captures)
         if name == "rl":
-            usual = FRAMES_PER_CAPTURE * (1 if config.autoencoder.bits_per_symbol <= 4 else 2)
-            yield _frames(config, training.frames_per_update or usual, training.tx_updates)
+            yield _frames(config, training.update_frames(config.autoencoder.bits_per_symbol), training.tx_updates)
         elif name not in ("nn-rx", "sim"):
             yield _frames(config, FRAMES_PER_CAPTURE, training.rounds * config.channel_model.captures + 1)
 

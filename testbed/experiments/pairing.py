@@ -11,13 +11,13 @@ from testbed.captures.arrays import ARRAY_FILES
 from testbed.captures.errors import DataError
 from testbed.captures.recordings.recording import Recording
 from testbed.captures.schema import Array
+from testbed.models.channels.fitting import MAX_LEVEL
 from testbed.models.trainer import SamplePairs
 from testbed.radio.waveform.alignment import align
 
 # Up to this, the lag is left for the model to find and to reproduce.
 _OWN_LAG = 64
 _MIN_SAMPLES = 1024
-_MAX_LEVEL = 1e15
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Pair:
 def require_signal(samples: Array, what: str) -> None:
     if (samples == samples.flat[0]).all():
         raise DataError(f"{what} is silent, so there is no channel to learn. Record it again.")
-    if not 1 / _MAX_LEVEL < (peak := np.abs(samples.view(np.float32)).max()) < _MAX_LEVEL:
+    if not 1 / MAX_LEVEL < (peak := np.abs(samples.view(np.float32)).max()) < MAX_LEVEL:
         raise DataError(f"{what} peaks at {peak:.3g}, which no radio gives. Check its datatype, or scale it.")
 
 

@@ -83,6 +83,12 @@ def sounding_request(config: Config, users: int, is_ideal: bool, seed: int) -> S
         raise ConfigError(f"The sounding is impossible: {explain(error)}") from None
 
 
+def turn_of(joint: Sounding, user: int, seed: int) -> Sounding:
+    """One user's share of a sounding, sent alone."""
+    share = joint.pilot_symbols // joint.users
+    return joint.model_copy(update={"users": 1, "first_user": user, "pilot_symbols": share, "seed": seed})
+
+
 def measure_soundings(bench: Bench, count: int) -> Iterator[Capture]:
     """So many soundings of all users. Users without a common clock send in turn, in a capture each."""
     info = bench.station.info
@@ -95,9 +101,8 @@ def measure_soundings(bench: Bench, count: int) -> Iterator[Capture]:
                 yield joint, f"soundings/{index:05d}"
                 continue
             for user in range(users):
-                turn = {"users": 1, "first_user": user, "pilot_symbols": joint.pilot_symbols // users}
                 seed = bench.seed("sounding", index, user)
-                yield joint.model_copy(update=turn | {"seed": seed}), f"soundings/{index:05d}-user{user:02d}"
+                yield turn_of(joint, user, seed), f"soundings/{index:05d}-user{user:02d}"
 
     return bench.measure_each(orders())
 
