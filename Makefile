@@ -26,7 +26,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 # Rewrites the two files that are made from the settings' own descriptions.
 docs: setup
-	$(BIN)/python -m testbed.config_docs
+	$(BIN)/python -m testbed.config.docs
 
 # An environment without torch, for a computer that only serves, checks and captures.
 radio-host:

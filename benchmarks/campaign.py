@@ -7,7 +7,7 @@ from pathlib import Path
 
 import testbed
 from testbed.campaign.running import dry_run
-from testbed.progress import console
+from testbed.run_files.progress import console
 
 CHEAP = {"campaign.experiment": "capture", "capture.count": 1, "capture.frames": 2, "radio.retune": False}
 

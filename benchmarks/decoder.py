@@ -9,13 +9,13 @@ import numpy as np
 from workloads import CODE, bpsk_llrs
 
 import testbed
-from testbed.experiments.statistics import crossing
 from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.decoding.frames import exact_transceiver
 from testbed.models.decoding.idd import decode_blocks
+from testbed.models.statistics import crossing
 from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.signals import complex_noise
-from testbed.weights import load_autoencoder
+from testbed.run_files.weights import load_autoencoder
 
 BATCH = 5000
 

@@ -15,7 +15,7 @@ import testbed
 
 # A host whose radio takes no time, so that only the link is measured.
 INSTANT_RADIO = """
-from testbed.cli import main
+from testbed.commands.main import main
 from testbed.radio.station import LocalStation
 measure, known = LocalStation.measure, {}
 def instant(self, request):

@@ -16,7 +16,7 @@ from testbed.models.decoding.idd import decode_blocks
 from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import receive as equalised
 from testbed.radio.waveform.signals import complex_noise
-from testbed.weights import save_model
+from testbed.run_files.weights import save_model
 
 CONFIG = testbed.load_config()
 LAYOUT = block_layout(CONFIG.code, 4)

@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from testbed.captures.recordings.reader import read_recording
     from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat, RawWaveform, Sounding
     from testbed.captures.storage import read_capture, write_capture
-    from testbed.config_file import load_config
-    from testbed.experiments.fit import fit_recordings
-    from testbed.experiments.runner import run
+    from testbed.commands.dispatch import run
+    from testbed.config.loading import load_config
+    from testbed.experiments.fitting.fit import fit_recordings
+    from testbed.experiments.training.receiving import Receiver
     from testbed.export.data_set import export_run
+    from testbed.link.stations import open_station
     from testbed.models.autoencoder.setups import register_setup
     from testbed.models.channels.fitting import fit_channel_model, register_channel_model
     from testbed.models.decoding.counting import LdpcCode
@@ -21,9 +23,7 @@ if TYPE_CHECKING:
     from testbed.models.onebit.estimators import estimate_channel, register_estimator
     from testbed.radio.waveform.constellation import normalise, qam
     from testbed.radio.waveform.detection import find_frames
-    from testbed.receiving import Receiver
-    from testbed.stations import open_station
-    from testbed.weights import load_channel_model
+    from testbed.run_files.weights import load_channel_model
 
 _EXPORTS = {
     "captures.capture": ["Capture"],
@@ -32,9 +32,9 @@ _EXPORTS = {
     "captures.recordings.reader": ["read_recording"],
     "captures.request": ["CodedFrames", "CodeFormat", "FrameFormat", "RawWaveform", "Sounding"],
     "captures.storage": ["read_capture", "write_capture"],
-    "config_file": ["load_config"],
-    "experiments.fit": ["fit_recordings"],
-    "experiments.runner": ["run"],
+    "config.loading": ["load_config"],
+    "experiments.fitting.fit": ["fit_recordings"],
+    "commands.dispatch": ["run"],
     "export.data_set": ["export_run"],
     "models.autoencoder.setups": ["register_setup"],
     "models.channels.fitting": ["fit_channel_model", "register_channel_model"],
@@ -43,9 +43,9 @@ _EXPORTS = {
     "models.onebit.estimators": ["estimate_channel", "register_estimator"],
     "radio.waveform.constellation": ["normalise", "qam"],
     "radio.waveform.detection": ["find_frames"],
-    "receiving": ["Receiver"],
-    "stations": ["open_station"],
-    "weights": ["load_channel_model"],
+    "experiments.training.receiving": ["Receiver"],
+    "link.stations": ["open_station"],
+    "run_files.weights": ["load_channel_model"],
 }
 
 __all__ = [

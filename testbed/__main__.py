@@ -1,3 +1,3 @@
-from testbed.cli import main
+from testbed.commands.main import main
 
 main()

@@ -7,8 +7,8 @@ import sys
 import pytest
 from helpers import ROOT
 
-from testbed.config_docs import settings_page
-from testbed.config_file import all_settings
+from testbed.config.docs import settings_page
+from testbed.config.loading import all_settings
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.channels.fitting import CHANNEL_MODELS
 from testbed.models.onebit.estimators import ESTIMATORS

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
-from testbed.models.decoding.kernel import decoder_kernel
-from testbed.models.decoding.layers import message_count
+from testbed.models.decoding.layered.kernel import decoder_kernel
+from testbed.models.decoding.layered.layers import message_count
 from testbed.models.names import look_up
 from testbed.radio.waveform.ldpc import ParityChecks
 

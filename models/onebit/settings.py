@@ -6,6 +6,9 @@ from pydantic import Field
 
 from testbed.captures.schema import Array, Schema
 
+# An error within this of the reference channel's own says more of the reference than of the estimator.
+REFERENCE_MARGIN_DB = 6.0
+
 
 class NetworkSettings(Schema):
     """The two stages of Balevi and Andrews. The paper leaves these open, so the values are ours."""

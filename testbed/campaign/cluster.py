@@ -10,9 +10,9 @@ from typing import Any
 
 from testbed.campaign.plan import Point
 from testbed.campaign.point import run_point
-from testbed.campaign.settings import CampaignSettings
 from testbed.captures.errors import ConfigError, TestbedError
-from testbed.progress import say
+from testbed.config.campaign import CampaignSettings
+from testbed.run_files.progress import say
 
 _CONNECT_TIMEOUT_S = 10
 # Above any lab's number of workers. More would only make the scheduler hold the whole campaign.

@@ -8,8 +8,11 @@ from pathlib import Path
 from testbed.captures.capture import integer_type
 from testbed.captures.errors import ConfigError
 from testbed.captures.request import CodedFrames
-from testbed.config import Config
-from testbed.experiments import check, compare, error_counting, soundings, train
+from testbed.config.schema import Config
+from testbed.experiments.checking import check
+from testbed.experiments.comparison import compare, error_counting
+from testbed.experiments.estimation import soundings
+from testbed.experiments.training import train
 from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
 from testbed.models.decoding.own_waveform import OwnWaveform
 from testbed.models.trainer import FRAMES_PER_CAPTURE

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from testbed.campaign.plan import Point
 from testbed.campaign.point import folder_of, tidy_up
-from testbed.campaign.settings import Position
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json
-from testbed.config import Config
+from testbed.config.campaign import Position
+from testbed.config.schema import Config
 from testbed.report.onebit_tables import at_own_point
 from testbed.report.results import Results
-from testbed.run_folder import read_results
+from testbed.run_files.folder import read_results
 
 _TRAINING = ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")
 _LINK = ("snr_db", "evm_db", "block_error_rate", "cfo_hz", "delay_spread_s", "frames_sent", "frames_found", "ok")

@@ -4,9 +4,9 @@ import os
 import sys
 import time
 
-from testbed.campaign.settings import Position
 from testbed.captures.errors import TestbedError
-from testbed.progress import say
+from testbed.config.campaign import Position
+from testbed.run_files.progress import say
 
 
 def ask_for_position(position: Position) -> str:

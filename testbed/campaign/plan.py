@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from testbed.campaign.cost import Cost, estimate
-from testbed.campaign.settings import MAX_POINTS, Position
 from testbed.captures.errors import ConfigError, TestbedError
-from testbed.config import Config
-from testbed.config_file import flatten, load_config, with_absolute_paths
+from testbed.config.campaign import MAX_POINTS, Position
+from testbed.config.loading import flatten, load_config, with_absolute_paths
+from testbed.config.schema import Config
 from testbed.experiments.runner import prepare, reads_files
-from testbed.progress import say
 from testbed.radio.waveform.streams import derive_seed
 from testbed.report.campaign_tables import describe
+from testbed.run_files.progress import say
 
 # A spreadsheet keeps 15 digits.
 _SEED_LIMIT = 10**15

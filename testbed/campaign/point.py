@@ -15,10 +15,10 @@ from threadpoolctl import ThreadpoolController
 
 from testbed.campaign.plan import Point
 from testbed.campaign.radios import wait_for_radios
-from testbed.campaign.settings import CampaignSettings
 from testbed.captures.errors import RadioError, TestbedError
+from testbed.config.campaign import CampaignSettings
 from testbed.experiments.runner import execute
-from testbed.progress import ACTIVITY_FILE, say
+from testbed.run_files.progress import ACTIVITY_FILE, say
 
 _MAX_TRIES = 10
 # torch's random state and the thread limits belong to the whole process, and a worker may have several threads.

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from testbed.campaign.plan import Point, blaming
 from testbed.captures.errors import RadioError
-from testbed.config import Config
+from testbed.config.schema import Config
 from testbed.experiments.runner import reads_files
-from testbed.progress import say
+from testbed.link.stations import open_station
 from testbed.radio.frontend import require_within
 from testbed.radio.station import LocalStation
-from testbed.stations import open_station
+from testbed.run_files.progress import say
 
 _LOOK_EVERY_S = 2.0
 

@@ -18,11 +18,11 @@ from testbed.campaign.plan import Plan, Point, make_plan
 from testbed.campaign.point import folder_of, is_finished, run_point
 from testbed.campaign.radios import check_stations
 from testbed.captures.errors import TestbedError
-from testbed.config import Config
-from testbed.progress import reporting_to, say
+from testbed.config.schema import Config
 from testbed.report.campaign_tables import describe_point
 from testbed.report.page import write_report
-from testbed.run_folder import RunFolder, read_results
+from testbed.run_files.folder import RunFolder, read_results
+from testbed.run_files.progress import reporting_to, say
 
 # A report takes seconds to draw, so one that grows overnight is redrawn only this often.
 _REPORT_EVERY_S = 300.0

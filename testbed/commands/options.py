@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from testbed.config import Config
+    from testbed.config.schema import Config
 
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", "-c", help="Settings file. Default: config.toml, if there is one.")
@@ -22,14 +22,14 @@ DEFAULT_CONFIG = Path("config.toml")
 
 
 def load(file: Path | None, overrides: list[str] | None) -> "Config":
-    from testbed.config_file import load_config, parse_override
+    from testbed.config.loading import load_config, parse_override
 
     source = file or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
     return load_config(source, {key.lower(): value for key, value in map(parse_override, overrides or [])})
 
 
 def run_and_print(experiment: str, config: "Config", **options: Path | None) -> dict[str, Any]:
-    from testbed.experiments.runner import run
+    from testbed.commands.dispatch import run
     from testbed.report.terminal import print_summary
 
     results = run(experiment, config, **options)

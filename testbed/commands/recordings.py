@@ -96,8 +96,8 @@ def fit(
         raise ConfigError("These options describe two files: run `testbed fit SENT RECEIVED`, without --captures.")
 
     from testbed.captures.recordings.reader import open_recording
-    from testbed.progress import say
     from testbed.report.terminal import print_summary
+    from testbed.run_files.progress import say
 
     settings = load(config, overrides)
     sides = (sent, sent_datatype, sent_channel, sent_name), (received, None, received_channel, received_name)
@@ -119,7 +119,7 @@ def fit(
         for warning in recording.warnings:
             say(f"{recording.path}: {warning}")
 
-    from testbed.experiments.fit import fit_recordings
+    from testbed.experiments.fitting.fit import fit_recordings
 
     results = fit_recordings(pair[0], pair[1], settings, out=out)
     print_summary(results, Path(results["folder"]))

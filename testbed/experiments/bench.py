@@ -13,12 +13,12 @@ import numpy as np
 from testbed.captures.capture import Capture
 from testbed.captures.request import CodedFrames, Request
 from testbed.captures.schema import Array
-from testbed.config import Config
+from testbed.config.schema import Config
+from testbed.link.stations import open_station
 from testbed.radio.station import Station
 from testbed.radio.waveform.signals import complex_noise
 from testbed.radio.waveform.streams import Key, derive_seed
-from testbed.run_folder import RunFolder
-from testbed.stations import open_station
+from testbed.run_files.folder import RunFolder
 
 _AHEAD = 2
 

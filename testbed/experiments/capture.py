@@ -4,14 +4,14 @@ from typing import Any
 
 from testbed.captures.errors import RadioError
 from testbed.captures.request import RawWaveform
-from testbed.config import Config
-from testbed.experiments import soundings
+from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.frame_data import NO_FRAMES
-from testbed.progress import track
+from testbed.experiments.estimation import soundings
+from testbed.experiments.training.frame_data import NO_FRAMES
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.synchronisation import locate
+from testbed.run_files.progress import track
 
 # A dead link is reported after this many captures, not after a night of them.
 _PATIENCE = 4

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from testbed.config import Config
-from testbed.config_file import load_config
-from testbed.experiments import compare, onebit
+from testbed.config.loading import load_config
+from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.comparison import compare
+from testbed.experiments.estimation import onebit
 
 _SMALL = {
     "training.tx_updates": 60,

@@ -15,7 +15,7 @@ from testbed.captures.files import write_whole
 from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
-from testbed.experiments.frame_data import held_out_count
+from testbed.experiments.training.frame_data import held_out_count
 from testbed.export.redaction import Redactor
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payload_span, sounding_symbols, waveform_of

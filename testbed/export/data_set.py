@@ -22,7 +22,7 @@ from testbed.export.constellations import write_constellation
 from testbed.export.documents import read_documents, write_document
 from testbed.export.redaction import Redactor
 from testbed.export.weights import export_weights
-from testbed.progress import track
+from testbed.run_files.progress import track
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"

@@ -13,11 +13,11 @@ from testbed.captures.files import write_csv
 from testbed.captures.recordings.recording import Recording
 from testbed.captures.recordings.sigmf_layout import entries
 from testbed.captures.request import FrameFormat
-from testbed.config import Config
+from testbed.config.schema import Config
 from testbed.inspection.survey import Survey, choose_stretches, frames_in, survey
 from testbed.radio.waveform.detection import Frame
 from testbed.radio.waveform.signals import decibels
-from testbed.run_folder import RunFolder
+from testbed.run_files.folder import RunFolder
 
 Rows = list[tuple[str, str]]
 

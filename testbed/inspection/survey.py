@@ -9,8 +9,8 @@ from scipy import fft
 from testbed.captures.recordings.samples import Samples
 from testbed.captures.request import FrameFormat
 from testbed.captures.schema import Array
-from testbed.progress import track
 from testbed.radio.waveform.detection import Frame, find_frames
+from testbed.run_files.progress import track
 
 # A recording with more samples than this, over all channels, is examined in stretches.
 EXAMINED_SAMPLES = 2**24

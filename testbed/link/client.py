@@ -9,12 +9,12 @@ from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError, TestbedError
 from testbed.captures.schema import Array
+from testbed.config.link import LinkSettings
 from testbed.link.keys import load_keys
 from testbed.link.messages import Bye, Call, Hello, MalformedMessage, Problem, Prompt, Reply, Welcome, decode, encode
-from testbed.link.settings import LinkSettings
 from testbed.link.wire import SILENCE_S, Peer, Wire
-from testbed.progress import say, say_seldom
 from testbed.radio.frontend import StreamFault
+from testbed.run_files.progress import say, say_seldom
 
 # Long enough for the host to notice that an earlier holder was killed.
 _BUSY_PATIENCE_S = SILENCE_S + 1

@@ -10,15 +10,15 @@ from typing import NoReturn
 
 from testbed.captures.errors import ConfigError, RadioError, TestbedError
 from testbed.captures.schema import Array, Schema
-from testbed.config import Config
+from testbed.config.schema import Config
 from testbed.link.keys import load_keys
 from testbed.link.messages import Bye, Call, Hello, MalformedMessage, Problem, Prompt, Reply, decode, encode
 from testbed.link.services import SERVICES, Answer, Service
 from testbed.link.wire import Peer, Wire
-from testbed.progress import say, say_seldom
 from testbed.radio.frontend import StreamFault
 from testbed.radio.interrupts import exit_through_cleanup
 from testbed.radio.station import RejectedCapture
+from testbed.run_files.progress import say, say_seldom
 
 # Both bound the memory that a peer can make this host hold. A client stays below them.
 MAX_PENDING = 8

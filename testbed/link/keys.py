@@ -9,7 +9,7 @@ from pathlib import Path
 import zmq
 
 from testbed.captures.errors import ConfigError
-from testbed.link.settings import LinkSettings
+from testbed.config.link import LinkSettings
 
 
 @dataclass(frozen=True)

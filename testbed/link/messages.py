@@ -10,7 +10,7 @@ from testbed.captures.capture import Readback, integer_type
 from testbed.captures.errors import DataError
 from testbed.captures.request import Request, Seed
 from testbed.captures.schema import Array, Schema
-from testbed.link.settings import Offer
+from testbed.config.link import Offer
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, StationInfo
 
 VERSION = 1

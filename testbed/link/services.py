@@ -11,16 +11,16 @@ import numpy as np
 from testbed.captures.errors import ConfigError
 from testbed.captures.request import Request, transmit_channels_of
 from testbed.captures.schema import Array
-from testbed.config import Config
-from testbed.config_file import load_config, with_array
+from testbed.config.loading import load_config, with_array
+from testbed.config.schema import Config
 from testbed.link import messages
 from testbed.link.messages import Call, FrontEndInfo, Hello, Reply, Welcome
+from testbed.link.radio_support import RadioSupport
 from testbed.radio.frontend import Sending, StreamFault, Take
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_devices
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, open_local_station
 from testbed.radio.waveform.framing import waveform_of
-from testbed.radio_support import RadioSupport
 
 Answer = tuple[Reply, Array | None]
 

@@ -12,18 +12,18 @@ from testbed.captures.capture import Capture
 from testbed.captures.errors import ConfigError, TestbedError
 from testbed.captures.request import CodedFrames, RawWaveform, Request
 from testbed.captures.schema import Array
-from testbed.config import Config
-from testbed.config_file import load_config
-from testbed.experiments.advice import OVERDRIVEN, TOO_LOW, advise
-from testbed.experiments.check import clipped_capture, link_figures
+from testbed.config.loading import load_config
+from testbed.config.schema import Config
+from testbed.experiments.checking.advice import OVERDRIVEN, TOO_LOW, advise
+from testbed.experiments.checking.check import clipped_capture, link_figures
+from testbed.link.stations import open_station
 from testbed.monitor.feed import Feed
-from testbed.progress import say_seldom
 from testbed.radio.interrupts import exit_through_cleanup
 from testbed.radio.station import RejectedCapture, Station, StationInfo
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.signals import power
 from testbed.radio.waveform.streams import derive_seed
-from testbed.stations import open_station
+from testbed.run_files.progress import say_seldom
 
 _SAMPLES = 2**15
 _MIN_FRAMES = 4

@@ -11,11 +11,11 @@ from typing import Any
 from safetensors import SafetensorError
 
 from testbed.captures.errors import DataError
-from testbed.experiments.checkpoint import read_history
-from testbed.progress import ACTIVITY_FILE
 from testbed.report.sheets import histories
 from testbed.report.summary import summary_tables
-from testbed.run_folder import read_results
+from testbed.run_files.checkpoint import read_history
+from testbed.run_files.folder import read_results
+from testbed.run_files.progress import ACTIVITY_FILE
 
 MAX_FOLDERS = 50_000
 _TABLE_ROWS = 200

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from testbed.experiments.onebit import REFERENCE_MARGIN_DB
+from testbed.models.onebit.settings import REFERENCE_MARGIN_DB
 from testbed.report.results import Results, Row, Table, baseline_of
 
 # What is shown and plotted of each experiment: columns of the tidy rows, with their labels.

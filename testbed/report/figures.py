@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from testbed.experiments.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, channel_models

@@ -11,7 +11,7 @@ from testbed.models.autoencoder.plan import TrainingPlan
 from testbed.models.decoding.demapping import gaussian_log_likelihoods
 from testbed.models.torch_tools import seeded
 from testbed.radio.waveform.payload import block_layout
-from testbed.weights import load_autoencoder
+from testbed.run_files.weights import load_autoencoder
 
 QAM_BMI = 2.278
 

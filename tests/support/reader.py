@@ -15,7 +15,7 @@ from helpers import COMMAND, TINY, as_options
 from hosts import free_address
 
 import testbed
-from testbed.cli import app
+from testbed.commands.main import app
 from testbed.commands.options import load
 from testbed.link.keys import make_key
 
@@ -32,8 +32,8 @@ SMALL = TINY | {
 }
 # Sizes that no setting changes.
 _SMALL_CONSTANTS = {
-    "testbed.experiments.compare.CALIBRATION_CAPTURES": 2,
-    "testbed.experiments.train.SCORING_CAPTURES": 1,
+    "testbed.experiments.comparison.compare.CALIBRATION_CAPTURES": 2,
+    "testbed.experiments.training.train.SCORING_CAPTURES": 1,
     "testbed.models.channels.distortion._MAX_SAMPLES": 2**11,
     "testbed.models.channels.scoring._MAX_SAMPLES": 2**15,
 }

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import testbed
 from testbed.commands.options import load
-from testbed.config_docs import choices, example_config
-from testbed.config_file import all_settings
+from testbed.config.docs import choices, example_config
+from testbed.config.loading import all_settings
 from testbed.experiments.runner import execute, prepare
 
 FIELDS = dict(all_settings())
@@ -99,7 +99,7 @@ def test_taps_of_any_size_are_scaled_unless_they_cancel(key):
 
 
 def test_check_takes_more_transmit_channels_than_one_sounding_has_users(monkeypatch):
-    monkeypatch.setattr("testbed.experiments.check._FRAMES", 2)
+    monkeypatch.setattr("testbed.experiments.checking.check._FRAMES", 2)
     results = testbed.run("check", {"sim.preset": "awgn", "radio.retune": False, "radio.tx.channels": range(65)})
     assert len(results["snr_db_by_user"]) == 64
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, TINY, frames, measure
 
 import testbed
-from testbed.experiments.error_counting import Tally
+from testbed.experiments.comparison.error_counting import Tally
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.frames import Decoded, decode_frames
 from testbed.radio.station import LocalStation

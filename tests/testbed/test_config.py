@@ -4,8 +4,8 @@ import pytest
 from helpers import ROOT
 
 import testbed
-from testbed.config_docs import example_config
-from testbed.config_file import all_settings, parse_override
+from testbed.config.docs import example_config
+from testbed.config.loading import all_settings, parse_override
 
 
 @pytest.mark.parametrize(

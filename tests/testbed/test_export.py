@@ -21,10 +21,10 @@ from typer.testing import CliRunner
 
 import testbed
 from testbed.captures.recordings.constellations import read_constellation
-from testbed.cli import app
+from testbed.commands.main import app
 from testbed.export.data_set import export_run
 from testbed.models.autoencoder.setups import SETUPS
-from testbed.weights import load_autoencoder, save_model
+from testbed.run_files.weights import load_autoencoder, save_model
 
 STORED = ROOT / "tests/stored/v1"
 

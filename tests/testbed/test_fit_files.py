@@ -7,7 +7,7 @@ from helpers import frames, measure, noise
 from typer.testing import CliRunner
 
 import testbed
-from testbed.cli import app
+from testbed.commands.main import app
 from testbed.radio.waveform.framing import waveform_of
 
 

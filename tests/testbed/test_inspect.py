@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import testbed
 from testbed.captures.recordings.reader import open_recording
-from testbed.cli import app
+from testbed.commands.main import app
 from testbed.inspection import survey
 
 
@@ -27,7 +27,8 @@ def starts():
 def test_wifi_packets_are_found_without_torch(data):
     path = data / "wifi_iq/conducted_dot11a_12mbps.dat"
     arguments = ["inspect", str(path), "--datatype", "sc16", "--sample-rate", "20e6", "--out", "out"]
-    code = f"import sys, testbed.cli as c; c.app({arguments}, standalone_mode=False); assert 'torch' not in sys.modules"
+    code = f"import sys, testbed.commands.main as c; c.app({arguments}, standalone_mode=False); "
+    code += "assert 'torch' not in sys.modules"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     listed = csv.DictReader((data / "wifi_iq/packets.csv").read_text().splitlines())
     assert starts() == pytest.approx([int(row["start"]) for row in listed if row["file"] == path.name], abs=3)

@@ -101,7 +101,7 @@ def test_training_survives_a_cut_and_a_restart_of_either_side(serve, start):
 def test_ctrl_z_waits_until_the_transmitter_is_off(start, plutos, world):
     tx, _, radio = plutos
     # Only a process group with a parent outside it can be suspended.
-    command = [sys.executable, "-c", "import os; os.setpgrp(); from testbed.cli import main; main()"]
+    command = [sys.executable, "-c", "import os; os.setpgrp(); from testbed.commands.main import main; main()"]
     process, hear = start("local", ["capture"], radio, command=command).process, world.hear
     world.hear = lambda *arguments: (tx.is_radiating and process.send_signal(signal.SIGTSTP), hear(*arguments))[-1]
     eventually(lambda: "(stopped)" in Path(f"/proc/{process.pid}/status").read_text())

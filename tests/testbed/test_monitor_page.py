@@ -12,7 +12,7 @@ from helpers import ROOT
 
 from testbed.monitor.runs import RunView
 from testbed.monitor.server import serving
-from testbed.progress import reporting_to, track
+from testbed.run_files.progress import reporting_to, track
 
 SET_HIDDEN = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"
 

@@ -10,20 +10,20 @@ from emulators.world import eventually
 from helpers import ROOT, TINY
 
 import testbed
-from testbed.experiments import training_loop
+from testbed.experiments.training import loop
 from testbed.monitor import runs
 from testbed.monitor.runs import RunView
-from testbed.progress import ACTIVITY_FILE, reporting_to, track
+from testbed.run_files.progress import ACTIVITY_FILE, reporting_to, track
 
 STORED = ROOT / "tests/stored/v1"
 
 
 def test_a_run_is_followed_while_it_holds_its_lock_and_to_its_end(monkeypatch):
-    seen, save = [], training_loop.save_checkpoint
+    seen, save = [], loop.save_checkpoint
     Path("run").mkdir()
     view = RunView(Path("run"))
     assert view.state({})["status"] == "waiting"
-    monkeypatch.setattr(training_loop, "save_checkpoint", lambda *each: (save(*each), seen.append(view.state({}))))
+    monkeypatch.setattr(loop, "save_checkpoint", lambda *each: (save(*each), seen.append(view.state({}))))
     history = testbed.run("train", TINY | {"output.checkpoint_s": 0}, out="run")["setups"]["rl"]["history"]
 
     assert {state["shown"]["status"] for state in seen} == {"running"}

@@ -5,7 +5,7 @@ from filelock import FileLock
 from helpers import TINY, outcome
 
 import testbed
-from testbed.experiments import training_loop
+from testbed.experiments.training import loop
 from testbed.radio.station import LocalStation
 
 SETTINGS = TINY | {"output.checkpoint_s": 0, "channel_model.captures": 2, "compare.snr_db": [7.0, 9.0]}
@@ -47,7 +47,7 @@ def test_a_training_killed_at_every_other_step_ends_as_if_undisturbed(setup, dem
         "training.rounds": 2,
     }
     expected = testbed.run("train", settings)
-    fail_every(monkeypatch, training_loop, "save_checkpoint", 2)
+    fail_every(monkeypatch, loop, "save_checkpoint", 2)
     results, kills = run_to_the_end("train", settings)
     assert kills >= 6
     assert outcome(results) == outcome(expected)

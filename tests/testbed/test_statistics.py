@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from testbed.experiments.statistics import count_of, crossing, resampling_weights
+from testbed.models.statistics import count_of, crossing, resampling_weights
 
 
 def test_without_errors_the_interval_is_clopper_pearsons():

@@ -10,7 +10,7 @@ import testbed
 from testbed.campaign.plan import make_plan
 from testbed.campaign.running import dry_run
 from testbed.commands.options import load
-from testbed.config_docs import example_config
+from testbed.config.docs import example_config
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.radio.station import LocalStation
 

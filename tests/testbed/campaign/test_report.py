@@ -11,7 +11,7 @@ from helpers import ROOT, TINY, cli
 import testbed
 from testbed.report.campaign_figures import campaign_figures
 from testbed.report.page import write_report
-from testbed.run_folder import read_results
+from testbed.run_files.folder import read_results
 
 
 def test_the_table_and_the_plots_show_what_each_point_measured(no_figures):

@@ -15,7 +15,7 @@ from helpers import COMMAND, as_options
 
 import testbed
 from testbed.experiments import capture
-from testbed.run_folder import read_results
+from testbed.run_files.folder import read_results
 
 quick = pytest.mark.usefixtures("no_figures")
 SETTINGS = cheap({"sim.snr_db": [10, 20], "seed": list(range(10))})

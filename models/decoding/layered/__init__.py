@@ -1,0 +1,1 @@
+"""The layered decoder's compiled kernel, and a plain reference for it."""

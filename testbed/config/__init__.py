@@ -1,0 +1,1 @@
+"""The settings: their types, how they are read, and the pages made from them."""

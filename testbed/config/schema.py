@@ -1,0 +1,97 @@
+"""All settings, typed: the sections joined, and the rules between them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from testbed.captures.request import MAX_FRAMES, CodeFormat, FrameFormat, Seed, require_a_block
+from testbed.captures.schema import AnyCase, Schema
+from testbed.config.campaign import CampaignSettings
+from testbed.config.compare import CompareSettings
+from testbed.config.link import LinkSettings
+from testbed.config.monitor import MonitorSettings
+from testbed.config.onebit import OneBitSettings
+from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings, threshold_snr_db
+from testbed.models.channels.settings import ChannelModelSettings
+from testbed.radio.settings import FrontEndSettings, RadioSettings
+from testbed.radio.simulator.settings import SimSettings
+
+
+class CaptureSettings(Schema):
+    kind: Annotated[Literal["frames", "sounding"], AnyCase] = "frames"
+    """Coded Gray QAM frames for `train` and `fit`, or soundings for `onebit`."""
+    count: int = Field(16, ge=1)
+    """Captures to record."""
+    frames: int = Field(50, ge=1, le=MAX_FRAMES)
+    """Coded frames in each."""
+
+
+class OutputSettings(Schema):
+    keep_captures: Annotated[Literal["training", "all"], AnyCase] = "training"
+    """With "training", a run keeps all that was learned or estimated from, and one capture for each point of
+    an error curve."""
+    checkpoint_s: float = Field(5.0, ge=0)
+    """Time between checkpoints of a training."""
+
+
+class Config(Schema):
+    seed: Seed = 0
+    """Draws payloads, initial weights and the simulator's channel and noise."""
+    radio: RadioSettings = RadioSettings()
+    sim: SimSettings = SimSettings()
+    frame: FrameFormat = FrameFormat()
+    code: CodeFormat = CodeFormat()
+    autoencoder: AutoencoderSettings = AutoencoderSettings()
+    training: TrainingSettings = TrainingSettings()
+    channel_model: ChannelModelSettings = ChannelModelSettings()
+    capture: CaptureSettings = CaptureSettings()
+    compare: CompareSettings = CompareSettings()
+    onebit: OneBitSettings = OneBitSettings()
+    campaign: CampaignSettings = CampaignSettings()
+    monitor: MonitorSettings = MonitorSettings()
+    link: LinkSettings = LinkSettings()
+    output: OutputSettings = OutputSettings()
+    # Kept, so that a later override of the preset or the defaults starts from what the user really set.
+    _given: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _preset_sets_the_rate(cls, given: Any) -> Any:
+        sim, radio = given.get("sim"), given.get("radio", {})
+        if isinstance(sim, dict) and isinstance(radio, dict) and str(sim.get("preset")).lower() == "epa":
+            return given | {"radio": {"sample_rate_hz": 20e6} | radio}
+        return given
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        require_a_block(self.frame, self.code, self.autoencoder.bits_per_symbol)
+        sides: dict[str, Sequence[FrontEndSettings]] = {
+            "transmitter": self.radio.transmitters,
+            "receiver": self.radio.receivers,
+        }
+        backends = {
+            side.backend for name, each in sides.items() for side in each if self.link.offer in (name, "station")
+        }
+        if self.link.offer != "station" and not backends <= {"pluto", "usrp"}:
+            raise ValueError(f'link.offer = "{self.link.offer}" needs a Pluto or a USRP as that side of radio')
+        if "sim" in backends and len(backends) > 1:
+            raise ValueError(
+                "the simulator and a real radio cannot hear each other; set the backend of both radio.tx and radio.rx"
+            )
+        return self
+
+    def remembering(self, given: dict[str, Any]) -> Self:
+        self._given = given
+        return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The dotted keys that were set, with their values."""
+        return dict(self._given)
+
+    @property
+    def training_snr_db(self) -> float:
+        if self.training.snr_db is None:
+            return threshold_snr_db(self.autoencoder.bits_per_symbol, self.code)
+        return self.training.snr_db

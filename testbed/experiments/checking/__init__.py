@@ -1,0 +1,1 @@
+"""Measuring a link's health, and saying what to change."""

@@ -1,0 +1,1 @@
+"""Error rates against SNR, for several setups side by side."""

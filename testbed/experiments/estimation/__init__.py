@@ -1,0 +1,1 @@
+"""Sounding an array's channel, and comparing estimators of it."""

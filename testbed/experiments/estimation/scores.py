@@ -1,0 +1,96 @@
+"""Trying the one-bit methods on one draw, and joining the draws into a point of the curves."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from testbed.captures.schema import Array
+from testbed.models import statistics
+from testbed.models.onebit.estimators import BOUND, ESTIMATORS, REFERENCE, UNQUANTISED, run_estimator
+from testbed.models.onebit.scoring import COMBINERS, median_nmse, nmse, uplink
+from testbed.models.onebit.sensing import TooLarge
+from testbed.models.onebit.settings import Context
+from testbed.models.onebit.told import cramer_rao_bound, unquantised
+from testbed.radio.waveform.one_bit import Draw, Observed
+from testbed.radio.waveform.signals import decibels
+from testbed.radio.waveform.sounding import signs_of
+
+_RATIOS = ("nmse", "median", "unscaled", *(f"evm_{combiner}" for combiner in COMBINERS))
+
+
+@dataclass(frozen=True)
+class Score:
+    ratios: dict[str, float]
+    bit_errors: dict[str, Array] = field(default_factory=dict)
+    """[data symbol] for each combiner."""
+    bits: int = 0
+    """In each data symbol."""
+    seconds: float = 0.0
+    lost: bool = False
+
+
+def score_methods(
+    methods: list[str], draw: Draw, observed: Observed | None, context: Context, timed: bool
+) -> dict[str, Score]:
+    """The methods and the yardsticks. A timed method may not reuse another's work."""
+    if observed is None:
+        # A receiver that finds no frame knows nothing, which is an error as large as the channel.
+        return {
+            method: Score(dict.fromkeys(_RATIOS[: 3 if ESTIMATORS[method].knows_scale else 2], 1.0), lost=True)
+            for method in methods
+        }
+    assert context.prior
+    prior, reference, signs = context.prior, draw.reference, signs_of(observed.windows)
+    deviation = float(np.sqrt(prior.noise_power * draw.signal_power))
+    context, scores = replace(context, carrier=observed.carrier, cache={}), {}
+
+    def errors(estimate: Array, knows_scale: bool) -> dict[str, float]:
+        unscaled = {"unscaled": nmse(estimate, reference, deviation)} if knows_scale else {}
+        return {"nmse": nmse(estimate, reference), "median": median_nmse(estimate, reference)} | unscaled
+
+    def with_uplink(estimate: Array, ratios: dict[str, float], seconds: float = 0.0) -> Score:
+        heard = {name: uplink(estimate, observed.data_spectra, observed.data, name) for name in COMBINERS}
+        evms = {f"evm_{name}": evm for name, (evm, _) in heard.items()}
+        bits = 2 * int(np.count_nonzero(observed.data[:, 0]))
+        return Score(ratios | evms, {name: wrong for name, (_, wrong) in heard.items()}, bits, seconds)
+
+    for method in methods:
+        estimator = ESTIMATORS[method]
+        own = replace(context, prior=prior if estimator.told_the_prior else None, cache={} if timed else context.cache)
+        started = time.perf_counter()
+        estimate = run_estimator(method, signs, observed.pilots, own)
+        seconds = time.perf_counter() - started
+        scores[method] = with_uplink(estimate, errors(estimate, estimator.knows_scale), seconds)
+    scores[REFERENCE] = with_uplink(reference, {})
+    with suppress(TooLarge):
+        scores[UNQUANTISED] = Score(
+            errors(unquantised(observed.windows / deviation, observed.pilots, prior, context), True)
+        )
+        scores[BOUND] = Score({"unscaled": cramer_rao_bound(observed.pilots, prior)})
+    return scores
+
+
+def summarise(scores: list[Score], near_db: float, seed: int) -> dict[str, Any]:
+    """One row from each draw's score. The uplink's figures are those of the draws that were found."""
+    ratios = {name: [each.ratios[name] for each in scores if name in each.ratios] for name in _RATIOS}
+    row: dict[str, Any] = {
+        f"{name}_db": decibels(float(np.mean(each))) if each else None for name, each in ratios.items()
+    }
+    interval = None
+    if (count := len(ratios["nmse"])) > 1:
+        weights = statistics.resampling_weights(count, np.random.default_rng(seed)) / count
+        interval = statistics.percentile_interval(10 * np.log10(weights @ ratios["nmse"] + 1e-20))
+    row["low_db"], row["high_db"] = interval or (None, None)
+    row["near_reference"] = row["nmse_db"] is not None and row["nmse_db"] < near_db
+    row["lost_draws"] = sum(each.lost for each in scores)
+    heard = [each for each in scores if each.bits]
+    for name in COMBINERS:
+        rate = low = high = None
+        if heard:
+            wrong = statistics.count_of(np.array([each.bit_errors[name] for each in heard]), heard[0].bits)
+            rate, (low, high) = wrong.rate, wrong.interval()
+        row |= {f"ber_{name}": rate, f"ber_{name}_low": low, f"ber_{name}_high": high}
+    return row

@@ -1,0 +1,1 @@
+"""Fitting channel models, and scoring them."""

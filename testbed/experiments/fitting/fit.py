@@ -1,0 +1,111 @@
+"""`testbed fit`: channel models, scored on data that they did not see."""
+
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from testbed.captures.arrays import ARRAY_FILES, read_arrays
+from testbed.captures.capture import Capture
+from testbed.captures.errors import DataError
+from testbed.captures.recordings.recording import Recording
+from testbed.config.loading import ConfigSource, load_config
+from testbed.config.schema import Config
+from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.fitting.pairing import pair_up, require_signal
+from testbed.experiments.fitting.prediction import measured_errors, predicted_errors
+from testbed.experiments.training.frame_data import adopt_stored_format, open_source, pairs_of
+from testbed.experiments.training.loop import TrainingLoop
+from testbed.models.channels.fitting import (
+    CHANNEL_MODELS,
+    ChannelFitting,
+    as_frames,
+    join_pairs,
+    new_channel_model,
+)
+from testbed.models.channels.scoring import score, split_pairs
+from testbed.models.names import look_up
+from testbed.models.torch_tools import choose_device
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
+from testbed.radio.waveform.constellation import qam
+from testbed.run_files.checkpoint import Record
+from testbed.run_files.folder import RunFolder
+from testbed.run_files.progress import reporting_to, track
+from testbed.run_files.weights import save_model
+
+
+def prepare(config: Config, inputs: Inputs) -> Config:
+    for kind in config.channel_model.kinds:
+        look_up(CHANNEL_MODELS, kind, "channel_model.kinds")
+    choose_device(config.training.device)
+    if inputs.recording:
+        _read_pair(inputs.recording, config.channel_model.max_samples)
+    return adopt_stored_format(config, inputs.captures) if inputs.captures else config
+
+
+def _read_pair(path: Path, max_samples: int) -> tuple[SamplePairs, float | None]:
+    if path.suffix.lower() not in ARRAY_FILES:
+        raise DataError(f"Give two files, sent and received, or one .npz or .mat file with x and y; not only {path}.")
+    arrays = read_arrays(path)
+    sent, received = (as_frames(arrays.require(name).squeeze(), name) for name in ("x", "y"))
+    if sent.shape != received.shape:
+        raise DataError(
+            f"x {sent.shape} and y {received.shape} in {path} differ in shape. Cut them to the same length."
+        )
+    kept = slice(max(1, max_samples // sent.shape[1])), slice(max_samples)
+    for name, samples in (("x", sent), ("y", received)):
+        require_signal(samples[kept], f"{name} in {path}")
+    return SamplePairs(sent[kept], received[kept]), arrays.sample_rate_hz()
+
+
+def run(bench: Bench) -> dict[str, Any]:
+    config, settings = bench.config, bench.config.channel_model
+    if path := bench.inputs.recording:
+        pairs, sample_rate_hz = _read_pair(path, settings.max_samples)
+        bench.folder.note_source(f"the recording {path.name}")
+        return _fit(bench, *split_pairs(pairs, settings.held_out), sample_rate_hz, [])
+    source = open_source(bench, "data")
+    proposal = Proposal(qam(config.autoencoder.bits_per_symbol), FRAMES_PER_CAPTURE, time_domain=True)
+    fetched = (source.fetch(proposal, "channel", step) for step in track(range(settings.captures), "Measuring"))
+    training = join_pairs([pairs_of(capture) for capture in fetched if capture])
+    captures = source.held_out(proposal, "channel", settings.held_out_captures)
+    held_out = join_pairs(list(map(pairs_of, captures)))
+    return _fit(bench, training, held_out, captures[0].settings.sample_rate_hz, captures)
+
+
+def fit_recordings(
+    sent: Recording, received: Recording, config: ConfigSource = None, *, out: str | PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Do what `testbed fit SENT RECEIVED` does. Returns the content of results.json, and its `folder`."""
+    from testbed.report.page import write_report
+
+    config = prepare(load_config(config), Inputs())
+    pair = pair_up(sent, received, config.channel_model.max_samples)
+    with ExitStack() as resources:
+        inputs = {"sent": str(sent.path), "received": str(received.path), "samples_sha256": pair.sha256()}
+        folder = RunFolder("fit", config, inputs, None if out is None else Path(out), resources)
+        resources.enter_context(reporting_to(folder.path))
+        folder.note_source(f"the recordings {sent.path.name} and {received.path.name} ({pair.summary})")
+        parts = split_pairs(pair.samples, config.channel_model.held_out)
+        results = _fit(Bench(config, Inputs(), folder, resources), *parts, pair.sample_rate_hz, [])
+        results = folder.finish(results | {"alignment": pair.alignment})
+    write_report(folder.path, results)
+    return results | {"folder": str(folder.path)}
+
+
+def _fit(
+    bench: Bench, training: SamplePairs, held_out: SamplePairs, sample_rate_hz: float | None, captures: list[Capture]
+) -> dict[str, Any]:
+    """`captures` are those that were held out, if the samples came from any."""
+    config, settings = bench.config, bench.config.channel_model
+    measured = measured_errors(bench, captures) if captures else None
+    scores = {}
+    for kind in settings.kinds:
+        model = new_channel_model(kind, settings, config.seed, choose_device(config.training.device))
+        record = TrainingLoop(bench, kind, [ChannelFitting(model, config.seed, training)], None, Record()).run()
+        save_model(bench.folder.weights(f"{kind}-channel"), model, {})
+        scores[kind] = score(model, held_out) | {"sample_rate_hz": sample_rate_hz, "history": record.history()}
+        if measured:
+            predicted = predicted_errors(bench, model, captures, measured["snr_db"])
+            scores[kind] |= {"measured_errors": measured, "predicted_errors": predicted}
+    return {"channel_models": scores}

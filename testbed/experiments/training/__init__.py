@@ -1,0 +1,1 @@
+"""Training a setup on live or stored captures, and using the result."""

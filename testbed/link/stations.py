@@ -1,0 +1,31 @@
+"""Opening the station that a config describes, on this computer or another."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from testbed.config.loading import ConfigSource, load_config
+from testbed.link.client import connected
+from testbed.link.radio_support import RadioSupport
+from testbed.link.remote_station import RemoteStation
+from testbed.radio.station import Station, open_local_station
+
+
+@contextmanager
+def open_station(config: ConfigSource = None) -> Iterator[Station]:
+    """A station for a `with` block, at whose end its transmitters are silent."""
+    config = load_config(config)
+    link, radio = config.link, config.radio
+    with ExitStack() as resources:
+        if link.address:
+            array = {
+                "users": radio.transmit_channels,
+                "antennas": sum(len(each.channel_list) for each in radio.receivers),
+            }
+            client = resources.enter_context(
+                connected(link, link.address, bool(link.listen), wants="station", seed=config.seed, **array)
+            )
+            yield RemoteStation(client)
+        else:
+            yield resources.enter_context(
+                open_local_station(radio, config.sim, config.seed, RadioSupport(link, resources))
+            )
