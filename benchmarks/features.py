@@ -17,8 +17,8 @@ from workloads import CODE, bpsk_llrs
 
 import testbed
 from testbed.models.autoencoder.settings import AutoencoderSettings
-from testbed.models.decoding.frames import exact_transceiver
 from testbed.models.decoding.idd import decode_blocks
+from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import complex_noise

@@ -1,11 +1,21 @@
 """What a station is asked to send. A request is data: the samples follow from it alone."""
 
+import base64
 import hashlib
 import math
-from typing import Annotated, Literal, Self
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from testbed.captures.schema import Array, ComplexArray, Schema
 
@@ -13,8 +23,31 @@ MAX_FRAMES = 4096
 PREAMBLE_SYMBOLS = 4
 HEADER_SYMBOLS = 2
 IDLE_SYMBOLS = 2
+# A user's bytes travel behind their length and their CRC-32.
+DATA_HEADER_BYTES = 8
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _within_full_scale(samples: Array) -> Array:
+    samples = np.atleast_2d(samples)
+    if samples.ndim != 2 or samples.size == 0:
+        raise ValueError(f"must be [channel, sample] and not empty, not shape {samples.shape}")
+    if (peak := np.abs(samples.view(np.float32)).max()) > 1:
+        raise ValueError(f"would clip: the peak is {peak:.3g} and full scale is 1; scale them down")
+    return samples
+
+
+def _from_base64(value: Any) -> Any:
+    return base64.b64decode(value["base64"]) if isinstance(value, dict) and value.keys() == {"base64"} else value
+
+
+Samples = Annotated[ComplexArray, AfterValidator(_within_full_scale)]
+Bytes = Annotated[
+    bytes,
+    BeforeValidator(_from_base64),
+    PlainSerializer(lambda data: {"base64": base64.b64encode(data).decode()}, when_used="json"),
+]
 
 
 class FrameFormat(Schema):
@@ -58,6 +91,10 @@ class CodeFormat(Schema):
     rate: Literal["1/2", "2/3", "3/4", "5/6"] = "1/2"
     """Share of them that carry information."""
 
+    @property
+    def information_bits(self) -> int:
+        return int(self.length * Fraction(self.rate))
+
 
 class _Request(Schema):
     seed: Seed = 0
@@ -70,20 +107,32 @@ class _Request(Schema):
 
     @property
     def weights_sha256(self) -> str | None:
-        """Names the constellation, where there is one."""
+        """Names the transmitter of coded frames."""
         return None
 
 
 class CodedFrames(_Request):
-    """Frames of random LDPC codewords, mapped to a constellation."""
+    """Frames of LDPC codewords, mapped to a constellation. They carry random bits, or the bytes in `data`.
+
+    >>> from testbed import qam
+    >>> CodedFrames(constellation=qam(4), data=bytes(1000)).count
+    4
+    """
 
     kind: Literal["frames"] = "frames"
     constellation: ComplexArray
-    """[label], with mean 0 and power 1."""
-    count: int = Field(50, ge=1, le=MAX_FRAMES)
+    """[label], with mean 0 and power 1. Beside `samples`, only its size counts."""
     code: CodeFormat = CodeFormat()
+    data: Bytes | None = Field(None, repr=False)
+    """The user's own bytes. They are scrambled, so any content is sent with the same spectrum."""
+    count: int = Field(default_factory=lambda given: _default_count(given), ge=1, le=MAX_FRAMES)
+    """By default 50, or as many as `data` needs."""
     exploration_std: float = Field(0.0, ge=0, lt=1)
     """Gaussian noise on the points, which shrink so that the power stays 1."""
+    samples: Samples | None = None
+    """[1, sample]: these frames as rendered by a transmitter that is more than a table of points."""
+    transmitter_sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    """Names the transmitter that rendered them."""
 
     @field_validator("constellation")
     @classmethod
@@ -95,8 +144,15 @@ class CodedFrames(_Request):
         return points
 
     @model_validator(mode="after")
-    def _holds_a_codeword(self) -> Self:
+    def _is_possible(self) -> Self:
         require_a_block(self.frame, self.code, self.bits_per_symbol)
+        if self.data is not None and (needed := _default_count(vars(self))) > min(self.count, MAX_FRAMES):
+            remedy = "leave count out" if needed <= MAX_FRAMES else f"send at most {MAX_FRAMES} frames at a time"
+            raise ValueError(f"{len(self.data)} bytes of data need {needed} frames; {remedy}")
+        if (self.samples is None) != (self.transmitter_sha256 is None):
+            raise ValueError("samples and transmitter_sha256 go together; let a setup's `request` make both")
+        if self.samples is not None and self.samples.shape != (shape := (1, self.count * self.frame.length)):
+            raise ValueError(f"samples must have the shape {shape} of these frames, not {self.samples.shape}")
         return self
 
     @property
@@ -105,7 +161,19 @@ class CodedFrames(_Request):
 
     @property
     def weights_sha256(self) -> str:
-        return hashlib.sha256(self.constellation.astype("<c8").tobytes()).hexdigest()
+        return self.transmitter_sha256 or constellation_sha256(self.constellation)
+
+
+def constellation_sha256(points: Array) -> str:
+    return hashlib.sha256(points.astype("<c8").tobytes()).hexdigest()
+
+
+def _default_count(given: dict[str, Any]) -> int:
+    if given.get("data") is None:
+        return 50
+    code, bits_per_symbol = given["code"], given["constellation"].size.bit_length() - 1
+    blocks = max(1, given["frame"].data_points // symbols_per_block(code, bits_per_symbol))
+    return math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / (blocks * code.information_bits))
 
 
 class Sounding(_Request):
@@ -118,8 +186,7 @@ class Sounding(_Request):
     """Reference symbols for each pilot symbol."""
     all_subcarriers: bool = False
     """Also use DC and the band edges, which real radios filter out."""
-    # Left out at its default, so that hosts of earlier releases still take the request.
-    first_user: int = Field(0, ge=0, lt=64, exclude_if=lambda first: not first)
+    first_user: int = Field(0, ge=0, lt=64)
     """The transmit channel of the first user. Those before it stay silent, so that users can send in turn."""
 
     @model_validator(mode="after")
@@ -143,18 +210,8 @@ class RawWaveform(_Request):
     """The user's own samples, repeated as they are."""
 
     kind: Literal["raw"] = "raw"
-    samples: ComplexArray
+    samples: Samples
     """[channel, sample], with I and Q within the full scale of 1.0."""
-
-    @field_validator("samples")
-    @classmethod
-    def _fits_the_converter(cls, samples: Array) -> Array:
-        samples = np.atleast_2d(samples)
-        if samples.ndim != 2 or samples.size == 0:
-            raise ValueError(f"must be [channel, sample] and not empty, not shape {samples.shape}")
-        if (peak := np.abs(samples.view(np.float32)).max()) > 1:
-            raise ValueError(f"would clip: the peak is {peak:.3g} and full scale is 1; scale them down")
-        return samples
 
 
 Request = CodedFrames | Sounding | RawWaveform

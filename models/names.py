@@ -25,9 +25,9 @@ def free_name(text: str, built_in: Collection[str]) -> str:
     return (f"own-{name}" if name in built_in or not name[:1].isalpha() else name)[:40]
 
 
-def look_up(table: Mapping[str, Entry], name: str, what: str) -> Entry:
+def look_up(table: Mapping[str, Entry], name: str, what: str, remedy: str = "") -> Entry:
     if name not in table:
         nearest = difflib.get_close_matches(str(name), table, n=1)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-        raise ConfigError(f"{what}: {name!r} is unknown. {hint}Choose from: {', '.join(table)}.")
+        raise ConfigError(f"{what}: {name!r} is unknown. {hint}Choose from: {', '.join(table)}. {remedy}".rstrip())
     return table[name]

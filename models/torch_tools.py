@@ -1,7 +1,7 @@
 """Devices, seeding and optimiser steps, shared by everything that trains."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from testbed.captures.errors import ConfigError, TrainingError
 from testbed.radio.waveform.streams import Key, derive_seed
+
+_LEAST_COLLAPSE_BITS = 0.25
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,11 +41,16 @@ class DecayingAdam:
     def __init__(self, parameters: Iterable[Tensor], rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.parameters, self._rate = list(parameters), rate
         fused = all(each.is_floating_point() and (each.is_cpu or each.is_cuda) for each in self.parameters)
-        self.adam = torch.optim.Adam(self.parameters, rate, betas, fused=fused)
+        # In a group, since Adam refuses an empty list.
+        self.adam = torch.optim.Adam([{"params": self.parameters}], rate, betas, fused=fused)
 
-    def find_gradients(self, loss: Tensor, keep_graph: bool = False) -> None:
+    def forget_gradients(self) -> None:
         self.adam.zero_grad()
-        loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+
+    def find_gradients(self, loss: Tensor) -> None:
+        self.forget_gradients()
+        if self.parameters:
+            loss.backward(inputs=self.parameters)
 
     def step(self, progress: float) -> None:
         self.adam.param_groups[0]["lr"] = self._rate_at(progress)
@@ -57,9 +64,11 @@ class DecayingAdam:
         if not (state := self.adam.state.get(parameter)):
             return torch.zeros_like(parameter)
         first, second = self.adam.param_groups[0]["betas"]
-        mean = first * state["exp_avg"] / (1 - first ** (state["step"] + 1))
-        size = (state["exp_avg_sq"] / (1 - second ** state["step"])).sqrt() + 1e-8
-        return torch.as_tensor(-self._rate_at(progress) * mean / size)
+        # Adam takes a complex weight as two real ones.
+        sums, squares = (state[key].flatten().view(parameter.real.dtype) for key in ("exp_avg", "exp_avg_sq"))
+        mean = first * sums / (1 - first ** (state["step"] + 1))
+        size = (squares / (1 - second ** state["step"])).sqrt() + 1e-8
+        return torch.as_tensor(-self._rate_at(progress) * mean / size).view(parameter.dtype).view(parameter.shape)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
@@ -85,6 +94,18 @@ def require_finite(tensors: Iterable[Tensor], what: str) -> None:
         raise TrainingError(
             f"Training diverged: {what} is no longer finite, and was not used. Lower the learning rate."
         )
+
+
+def bytes_of(tensors: Mapping[str, Tensor]) -> bytes:
+    """In the order of their names."""
+    return b"".join(
+        tensors[name].flatten().cpu().contiguous().view(torch.uint8).numpy().tobytes() for name in sorted(tensors)
+    )
+
+
+def has_collapsed(best_bmi: float, bmi: float) -> bool:
+    """Weights may diverge and stay finite."""
+    return not bmi > best_bmi - max(best_bmi / 2, _LEAST_COLLAPSE_BITS)
 
 
 def random_crops(sent: Tensor, received: Tensor, count: int, length: int) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,13 @@
 """What every trainer offers to the one loop that owns the station."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from testbed.captures.schema import Array
+
+if TYPE_CHECKING:
+    from testbed.models.transceiver.modulator import Modulator
+    from testbed.radio.waveform.demodulation import FoundFrames
 
 FRAMES_PER_CAPTURE = 50
 
@@ -12,24 +16,11 @@ FRAMES_PER_CAPTURE = 50
 class Proposal:
     """What a trainer would like sent."""
 
-    constellation: Array
-    frames: int
+    modulator: "Modulator"
+    frames: int = FRAMES_PER_CAPTURE
     exploration_std: float = 0.0
-    snr_offset_db: float = 0.0
-    """Relative to the training SNR."""
-    time_domain: bool = False
-    """Ask for `SamplePairs` at the link's own SNR, not for `Blocks`."""
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """Codewords as sent and received, each [block, symbol], and the points [label] that they were sent with."""
-
-    constellation: Array
-    labels: Array
-    sent: Array
-    symbols: Array
-    noise: Array
+    any_transmitter: bool = False
+    """A channel model can also learn from stored captures of another transmitter."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +36,8 @@ class Trainer(Protocol):
 
     name: str
     steps: int
+    gathers: int
+    """The first steps, which only add a capture to its data set. A resumed training takes them again."""
     lag: int
     """Steps by which a proposal may come before its update, so that measuring overlaps training."""
 
@@ -52,7 +45,7 @@ class Trainer(Protocol):
         """The modules and optimisers that a checkpoint must hold."""
 
     def propose(self, step: int) -> Proposal | None:
-        """What this step needs measured, or None."""
+        """What this step needs measured, or None. Asked again after a resume, it gives the same."""
 
-    def update(self, step: int, data: Any) -> dict[str, float]:
+    def update(self, step: int, found: "FoundFrames | None") -> dict[str, float]:
         """Learn from the measurement, and return figures for the training curves."""

@@ -15,7 +15,6 @@ from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import Reception
 from testbed.radio.waveform.signals import mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import locate
-from testbed.radio.waveform.time_domain import aligned_samples
 
 _SPECTRUM_BINS = 256
 _BAND_EDGE = 26.5 / 64
@@ -67,7 +66,9 @@ def far_offset(samples: Array, request: CodedFrames) -> float | None:
 def error_vector_power(reception: Reception, request: CodedFrames) -> float:
     """Relative to the signal, with each subcarrier weighted by its strength, so that a notch does not rule it."""
     errors = power(reception.symbols - payload_of(request).symbols[reception.indices])
-    strengths = np.tile(power(reception.response[:, reception.timing.plan.data]), request.frame.payload_symbols)
+    strengths = np.tile(
+        power(reception.estimate.response[..., reception.timing.plan.data]).sum(axis=1), request.frame.payload_symbols
+    )
     return float(np.average(errors, weights=strengths + 1e-30))
 
 
@@ -114,7 +115,7 @@ def echoes(samples: Array, reception: Reception, request: CodedFrames) -> Echoes
     def variance(profile: Array) -> float:
         return float(np.cov(np.arange(length), aweights=profile, ddof=0))
 
-    profile = profile_of(fft.fft(aligned_samples(samples, reception)))
+    profile = profile_of(fft.fft(reception.aligned_samples()))
     covered = np.convolve(profile, np.ones(prefix + 3), "valid").max()
     strong = np.flatnonzero(profile > 0.02 * profile.max())
     return Echoes(

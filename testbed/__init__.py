@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from testbed.commands.dispatch import run
     from testbed.config.loading import load_config
     from testbed.experiments.fitting.fit import fit_recordings
-    from testbed.experiments.training.receiving import Receiver
+    from testbed.experiments.training.dataset import dataset
+    from testbed.experiments.training.receiving import Receiver, load_setup
     from testbed.export.data_set import export_run
     from testbed.link.stations import open_station
-    from testbed.models.autoencoder.setups import register_setup
-    from testbed.models.channels.fitting import fit_channel_model, register_channel_model
+    from testbed.models.autoencoder.setups import register_channel_model, register_setup
+    from testbed.models.channels.fitting import fit_channel_model
     from testbed.models.decoding.counting import LdpcCode
-    from testbed.models.decoding.own_waveform import OwnWaveform
     from testbed.models.onebit.estimators import estimate_channel, register_estimator
+    from testbed.models.transceiver.own_waveform import OwnWaveform
     from testbed.radio.waveform.constellation import normalise, qam
     from testbed.radio.waveform.detection import find_frames
+    from testbed.radio.waveform.grid import Grid
     from testbed.run_files.weights import load_channel_model
 
 _EXPORTS = {
@@ -36,24 +38,26 @@ _EXPORTS = {
     "experiments.fitting.fit": ["fit_recordings"],
     "commands.dispatch": ["run"],
     "export.data_set": ["export_run"],
-    "models.autoencoder.setups": ["register_setup"],
-    "models.channels.fitting": ["fit_channel_model", "register_channel_model"],
+    "models.autoencoder.setups": ["register_channel_model", "register_setup"],
+    "models.channels.fitting": ["fit_channel_model"],
     "models.decoding.counting": ["LdpcCode"],
-    "models.decoding.own_waveform": ["OwnWaveform"],
+    "models.transceiver.own_waveform": ["OwnWaveform"],
     "models.onebit.estimators": ["estimate_channel", "register_estimator"],
     "radio.waveform.constellation": ["normalise", "qam"],
     "radio.waveform.detection": ["find_frames"],
-    "experiments.training.receiving": ["Receiver"],
+    "experiments.training.receiving": ["Receiver", "load_setup"],
+    "experiments.training.dataset": ["dataset"],
+    "radio.waveform.grid": ["Grid"],
     "link.stations": ["open_station"],
     "run_files.weights": ["load_channel_model"],
 }
 
 __all__ = [
-    "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "LdpcCode", "OwnWaveform",
-    "RadioError", "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "estimate_channel",
-    "export_run", "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model", "load_config",
-    "normalise", "open_station", "qam", "read_capture", "read_constellation", "read_recording",
-    "register_channel_model", "register_estimator", "register_setup", "run", "write_capture",
+    "Capture", "CodeFormat", "CodedFrames", "ConfigError", "DataError", "FrameFormat", "Grid", "LdpcCode",
+    "OwnWaveform", "RadioError", "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "dataset",
+    "estimate_channel", "export_run", "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model",
+    "load_config", "load_setup", "normalise", "open_station", "qam", "read_capture", "read_constellation",
+    "read_recording", "register_channel_model", "register_estimator", "register_setup", "run", "write_capture",
 ]  # fmt: skip
 
 

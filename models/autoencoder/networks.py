@@ -1,7 +1,7 @@
-"""The transmitter, a table of points, and the two learned receivers."""
+"""The built-in learned parts: a table of points, and two demapper networks."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+import copy
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,115 +9,93 @@ from array_api_compat import array_namespace
 from torch import Tensor, nn
 
 from testbed.captures.schema import Array
-from testbed.models.autoencoder.settings import AutoencoderSettings
-from testbed.models.decoding.demapping import (
-    WithExactPriors,
-    combine_priors,
-    gaussian_log_likelihoods,
-)
-from testbed.models.decoding.frames import Transceiver
-from testbed.models.decoding.table import Table
-from testbed.models.torch_tools import require_finite
+from testbed.models.autoencoder.lookup import LookupTable
+from testbed.models.decoding.demapping import gaussian_log_likelihoods
+from testbed.models.transceiver.receivers import SymbolReceiver, llrs_from
 from testbed.radio.waveform.constellation import qam
+from testbed.radio.waveform.grid import Grid
 
 _LEVELS = (-2.0, 3.0)
-# The table reaches this far beyond the outer points, which is two deviations of the noise at threshold.
+# The lookup table reaches this far beyond the outer points, which is two deviations of the noise at threshold.
 _MARGIN = 1.5
 
 
-class Autoencoder(nn.Module):
-    """Starts from Gray QAM.
+class Constellation(nn.Module):
+    """A mapper that is one table of points, with mean 0 and power 1. It starts from Gray QAM."""
 
-    The "likelihood" network corrects the Gaussian log-likelihoods of the current points, so it starts
-    as the exact demapper. The "prior-fed" network maps a symbol, its SNR and the priors to LLRs.
-    """
-
-    def __init__(self, settings: AutoencoderSettings) -> None:
+    def __init__(self, bits: int) -> None:
         super().__init__()
-        self.settings, self.bits = settings, settings.bits_per_symbol
-        self.prior_fed = settings.demapper == "prior-fed"
-        self.table = nn.Parameter(torch.view_as_real(torch.from_numpy(qam(self.bits))))
-        inputs, outputs = (3 + self.bits, self.bits) if self.prior_fed else (3, 2**self.bits)
-        width = settings.hidden_units
-        last = nn.Linear(width, outputs)
-        self.demapper = nn.Sequential(
-            nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), last
-        )
-        if not self.prior_fed:
-            nn.init.zeros_(last.weight)
-            nn.init.zeros_(last.bias)
+        self.table = nn.Parameter(torch.view_as_real(torch.from_numpy(qam(bits))))
 
-    @property
-    def device(self) -> torch.device:
-        return self.table.device
-
-    def points(self, shift: Tensor | float = 0.0) -> Tensor:
-        """[label], with mean 0 and power 1."""
-        moved = self.table + shift
-        centred = moved - moved.mean(dim=0)
+    def points(self) -> Tensor:
+        """[label]"""
+        centred = self.table - self.table.mean(dim=0)
         return torch.view_as_complex(centred * centred.square().sum(dim=1).mean().rsqrt())
 
-    def constellation(self, shift: Tensor | float = 0.0) -> Array:
-        """The points as they are sent."""
-        require_finite([points := self.points(shift), *self.parameters()], "the autoencoder")
-        return points.numpy(force=True)
+    def forward(self, labels: Tensor) -> Tensor:
+        # The gradient of indexing is several times slower for complex numbers.
+        pairs = torch.view_as_real(self.points()).index_select(0, labels.flatten())
+        return torch.view_as_complex(pairs).view(labels.shape)
 
-    def features(self, symbols: Any, noise: Any) -> Any:
-        """[..., (I, Q, noise level)], of arrays or tensors."""
-        xp = array_namespace(symbols)
-        # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.
-        shrink = 2 ** (self.bits / 4) / (1 + noise)
-        level = ((xp.log(noise) + 0.35 * self.bits) / 2).clip(*_LEVELS)
-        return xp.stack([symbols.real * shrink, symbols.imag * shrink, level], axis=-1)
 
-    def observe(self, symbols: Tensor, noise: Tensor, points: Tensor) -> Tensor:
-        features = self.features(symbols, noise)
-        if self.prior_fed:
-            # LLRs grow with the SNR. Giving the output that scale spares the network a multiplication.
-            return torch.cat([features, (1 + 1 / noise[..., None]) / 2 ** (0.75 * self.bits - 1)], dim=-1)
-        scores: Tensor = gaussian_log_likelihoods(symbols, noise, points) + self.demapper(features)
-        return scores.transpose(1, 2)
+def _perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), nn.Linear(width, outputs)
+    )
 
-    def extrinsic(self, evidence: Tensor, priors: Tensor) -> Tensor:
-        if not self.prior_fed:
-            return cast(Tensor, combine_priors(evidence, priors))
-        inputs = torch.cat([evidence[..., :-1], torch.tanh(priors / 2).transpose(1, 2)], dim=-1)
-        return cast(Tensor, self.demapper(inputs) * evidence[..., -1:]).transpose(1, 2)
 
-    def transceiver(self, decoder: str) -> Transceiver:
-        """Points and receiver on NumPy arrays, for as long as the weights stay as they are."""
-        points, on_arrays = self.constellation(), _OnArrays(self)
-        if self.prior_fed:
-            return Transceiver(points, on_arrays)
+def _features(grid: Grid, bits: int) -> Any:
+    """[..., (I, Q, noise level)], of arrays or tensors."""
+    symbols, noise = grid.equalised, grid.equalised_noise
+    xp = array_namespace(symbols)
+    # Scaled so that neighbouring points, and the SNRs near threshold, differ by about 1 at any size.
+    shrink = 2 ** (bits / 4) / (1 + noise)
+    level = ((xp.log(noise) + 0.35 * bits) / 2).clip(*_LEVELS)
+    return xp.stack([symbols.real * shrink, symbols.imag * shrink, level], axis=-1)
+
+
+class LikelihoodDemapper(nn.Module):
+    """Corrects the Gaussian log-likelihoods of the mapper's points, so it starts as the exact demapper."""
+
+    def __init__(self, mapper: Constellation, bits: int, width: int) -> None:
+        super().__init__()
+        self.mapper, self.bits, self.network = mapper, bits, _perceptron(3, width, 2**bits)
+        for weights in self.network[-1].parameters():
+            nn.init.zeros_(weights)
+
+    def gaussian(self, grid: Grid) -> Any:
+        return gaussian_log_likelihoods(grid.equalised, grid.equalised_noise, self.mapper.points())
+
+    def label_log_likelihoods(self, grid: Grid) -> Any:
+        return self.gaussian(grid) + self.network(_features(grid, self.bits))
+
+    def forward(self, grid: Grid, priors: Tensor | None = None) -> Any:
+        return llrs_from(self.label_log_likelihoods(grid), priors)
+
+    def tabulated(self) -> SymbolReceiver:
+        """The same on NumPy arrays, with the network read from a table."""
+        points, network = self.mapper.points().numpy(force=True), copy.deepcopy(self.network).cpu()
         reach = 2 ** (self.bits / 4) * float(np.abs(points.view(np.float32)).max()) + _MARGIN
-        table = Table(on_arrays.network, points.size, reach, _LEVELS)
+        table = LookupTable(lambda at: network(torch.from_numpy(at)).numpy(force=True), points.size, reach, _LEVELS)
 
-        def demap(symbols: Array, noise: Array) -> Array:
-            scores: Array = gaussian_log_likelihoods(symbols, noise, points)
-            features = self.features(symbols, noise)
-            if decoder == "sum-product":
-                return np.asarray(scores + on_arrays.network(features))
-            scores += table.at(features.reshape(-1, 3)).reshape(scores.shape)
+        def log_likelihoods(grid: Grid) -> Array:
+            scores: Array = gaussian_log_likelihoods(grid.equalised, grid.equalised_noise, points)
+            scores += table.at(_features(grid, self.bits).reshape(-1, 3)).reshape(scores.shape)
             return scores
 
-        return Transceiver(points, WithExactPriors(demap, points.size))
+        return SymbolReceiver(log_likelihoods)
 
 
-@dataclass(frozen=True)
-class _OnArrays:
-    model: Autoencoder
+class PriorFedDemapper(nn.Module):
+    """The paper's network, from a symbol, its SNR and the priors to LLRs. It runs in every iteration."""
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device)
+    def __init__(self, bits: int, width: int) -> None:
+        super().__init__()
+        self.bits, self.network = bits, _perceptron(3 + bits, width, bits)
 
-    def network(self, features: Array) -> Array:
-        with torch.inference_mode():
-            return np.asarray(self.model.demapper(self._tensor(features)).numpy(force=True))
-
-    def observe(self, symbols: Array, noise: Array) -> Array:
-        with torch.inference_mode():
-            return self.model.observe(self._tensor(symbols), self._tensor(noise), self.model.points()).numpy(force=True)
-
-    def extrinsic(self, evidence: Array, priors: Array) -> Array:
-        with torch.inference_mode():
-            return self.model.extrinsic(self._tensor(evidence), self._tensor(priors)).numpy(force=True)
+    def forward(self, grid: Grid, priors: Tensor | None = None) -> Any:
+        features = _features(grid, self.bits)
+        beliefs = features.new_zeros(*features.shape[:-1], self.bits) if priors is None else torch.tanh(priors / 2)
+        # LLRs grow with the SNR. Giving the output that scale spares the network a multiplication.
+        scale = (1 + 1 / grid.equalised_noise[..., None]) / 2 ** (0.75 * self.bits - 1)
+        return self.network(torch.cat([features, beliefs], dim=-1)) * scale

@@ -1,55 +1,43 @@
 """Trainers that need no radio, because their channel is a differentiable model."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from testbed.models.autoencoder.objective import Objective
+from testbed.models.autoencoder.differentiable import Channel, grid_through, random_taps
+from testbed.models.autoencoder.objective import Losses, Objective
 from testbed.models.autoencoder.plan import TrainingPlan
-from testbed.models.torch_tools import DecayingAdam, seeded
-from testbed.radio.waveform import ofdm
-from testbed.radio.waveform.numerology import numerology
-from testbed.radio.waveform.receiver import MAX_NOISE_LEVEL
+from testbed.models.torch_tools import seeded
 from testbed.radio.waveform.streams import derive_seed
 
-# [sequence, sample] to the same, with the strongest echo undelayed.
-Channel = Callable[[Tensor], Tensor]
-
-_WARMUP_BLOCKS = 4
 _WARMUP_RATE = 5e-3
-_WARMUP_SPREAD_DB = 6.0
-_MIN_OFDM_SYMBOLS = 6
-# A network that corrects Gaussian likelihoods has little to add while the points are still far from their places,
-# and would take most of the time. So it joins after this share of the steps.
-_NETWORK_FROM = 0.85
+_PROBE_FRAMES = 2
 
 
-def _draw_labels(plan: TrainingPlan, blocks: int, name: str, step: int) -> Tensor:
-    _, labels = plan.layout.draw(blocks, derive_seed(plan.seed, name, step))
-    return torch.from_numpy(labels.astype(int)).to(plan.model.device)
+def _random_labels(plan: TrainingPlan, frames: int) -> Tensor:
+    design = plan.model.design
+    return torch.randint(2**design.bits, (frames, design.frame.data_points), device=plan.model.device)
 
 
-def bmi_in_gaussian_noise(plan: TrainingPlan) -> float:
+def losses_in_white_noise(plan: TrainingPlan, objective: Objective) -> Losses:
     """Of the model as it stands, at the training SNR."""
-    labels, objective = _draw_labels(plan, _WARMUP_BLOCKS, "probe", 0), Objective(plan.model, plan.layout, 0)
-    with seeded(plan.seed, "probe"), torch.no_grad():
-        sent = (points := plan.model.points())[labels]
-        noise = torch.full_like(sent.real, 10 ** (-plan.snr_db / 10))
-        return float(objective(points, sent + noise.sqrt() * torch.randn_like(sent), noise, labels).bmi)
+    with seeded(plan.seed, "probe"):
+        labels = _random_labels(plan, _PROBE_FRAMES)
+        grid = grid_through(plan.model, torch.clone, labels, plan.snr_db, plan.antennas)
+        return objective(plan.receiver, grid, labels)
 
 
 class WarmUp:
-    """Teaches a new prior-fed network to demap in Gaussian noise, so that no airtime is spent on that."""
+    """Teaches a new receiver to demap on simulated multipath, so that no airtime is spent on that."""
 
-    name, lag = "warm-up", 0
+    name, lag, gathers = "warm-up", 0, 0
 
     def __init__(self, plan: TrainingPlan) -> None:
-        self.steps = plan.training.warmup_steps if plan.model.prior_fed else 0
-        self._plan, self._objective = plan, Objective(plan.model, plan.layout, decoder_iterations=0)
-        self.receiver = DecayingAdam(plan.model.demapper.parameters(), _WARMUP_RATE)
+        self._plan, self._objective, self.receiver = plan, plan.objective(0), plan.receiver_optimiser(_WARMUP_RATE)
+        usual = plan.recipe.warmup_steps if self.receiver.parameters else 0
+        self.steps: int = usual if plan.training.warmup_steps is None or not usual else plan.training.warmup_steps
 
     def state(self) -> list[Any]:
         return [self._plan.model, self.receiver]
@@ -57,81 +45,59 @@ class WarmUp:
     def propose(self, step: int) -> None:
         return None
 
-    def update(self, step: int, data: None) -> dict[str, float]:
-        plan, labels = self._plan, _draw_labels(self._plan, _WARMUP_BLOCKS, self.name, step)
+    def update(self, step: int, found: Any) -> dict[str, float]:
+        plan = self._plan
         with seeded(plan.seed, self.name, step):
-            points = plan.model.points().detach()
-            sent = points[labels]
-            noise = 10 ** (-(plan.snr_db + _WARMUP_SPREAD_DB * torch.randn_like(sent.real)) / 10)
-            losses = self._objective(points, sent + noise.sqrt() * torch.randn_like(sent), noise, labels)
-        self.receiver.descend(losses.receiver, step / self.steps)
+            labels = _random_labels(plan, 1)
+            with torch.no_grad():
+                snr_db = plan.snr_db_at(torch.rand(1, device=labels.device))
+                grid = grid_through(plan.model, random_taps, labels, snr_db, plan.antennas)
+            losses = self._objective(plan.receiver, grid, labels)
+        self.receiver.descend(losses.receiver.mean(), step / self.steps)
         return {}
 
 
 class ThroughChannel:
-    """Trains points and demapper end to end through OFDM and a time-domain channel."""
+    """Trains all parts end to end through OFDM and a time-domain channel."""
 
-    lag = 0
+    lag, gathers = 0, 0
 
     def __init__(self, plan: TrainingPlan, channel: Channel, name: str = "offline") -> None:
         self.name, self.steps = name, plan.training.offline_steps
-        self._plan, self._channel = plan, channel
-        self._objective = Objective(plan.model, plan.layout, plan.training.decoder_iterations)
-        self.receiver = DecayingAdam(plan.model.demapper.parameters(), plan.training.rx_learning_rate)
-        self.transmitter = plan.transmitter_optimiser()
-        self._numerology = numerology(plan.frame)
-        self._used = torch.from_numpy(self._numerology.used % plan.frame.fft_size).to(plan.model.device)
-        self._data = self._used[self._numerology.data]
+        self._plan, self._channel, self._objective = plan, channel, plan.objective()
+        self.receiver, self.transmitter = plan.receiver_optimiser(), plan.transmitter_optimisers()
 
     def state(self) -> list[Any]:
-        return [self._plan.model, self.receiver, self.transmitter]
+        return [self._plan.model, self.receiver, *self.transmitter]
 
     def propose(self, step: int) -> None:
         return None
 
-    def update(self, step: int, data: None) -> dict[str, float]:
-        plan = self._plan
-        progress, blocks = step / self.steps, plan.training.batch_blocks
-        gaussian = progress < _NETWORK_FROM and not (plan.model.prior_fed or plan.training.decoder_iterations)
+    def update(self, step: int, found: Any) -> dict[str, float]:
+        plan, progress = self._plan, step / self.steps
+        stand_in = plan.recipe.stand_in(plan.model, progress) if not plan.training.decoder_iterations else None
         with seeded(plan.seed, self.name, step):
-            points = plan.model.points()
-            if plan.training.decoder_iterations:
-                labels = _draw_labels(plan, blocks, self.name, step)
-            else:
-                labels = torch.randint(len(points), (blocks, plan.layout.symbols), device=points.device)
-            sent = torch.view_as_complex(torch.view_as_real(points).index_select(0, labels.flatten()))
-            snr_db = plan.snr_db + plan.annealing_offset_db(progress)
-            losses = self._objective(points, *self._equalised(sent.view(labels.shape), snr_db), labels, gaussian)
-        self.transmitter.find_gradients(losses.by_symbol.mean(), keep_graph=not gaussian)
-        if not gaussian:
-            self.receiver.descend(losses.receiver, progress)
-        self.transmitter.step(progress)
-        return {"bmi": float(losses.bmi)} if step % 20 == 0 else {}
+            labels = self._labels(step)
+            grid = grid_through(plan.model, self._channel, labels, plan.annealed_snr_db(progress), plan.antennas)
+            losses = self._objective(stand_in or plan.receiver, grid, labels)
+        learning = self.transmitter if stand_in else [*self.transmitter, self.receiver]
+        # One pass back serves all, unless the receiver has a loss of its own.
+        apart = not stand_in and losses.receiver is not losses.transmitter
+        for optimiser in learning:
+            optimiser.forget_gradients()
+        weights = [each for optimiser in (self.transmitter if apart else learning) for each in optimiser.parameters]
+        losses.transmitter.mean().backward(inputs=weights, retain_graph=apart)
+        if apart:
+            self.receiver.find_gradients(losses.receiver.mean())
+        for optimiser in learning:
+            optimiser.step(progress)
+        return {"bmi": float(self._objective.bmi(losses))} if step % 20 == 0 else {}
 
-    def _equalised(self, sent: Tensor, snr_db: float) -> tuple[Tensor, Tensor]:
-        """[block, symbol] through the channel, with noise added up to `snr_db`."""
-        frame, (blocks, count) = self._plan.frame, sent.shape
-        rows = max(_MIN_OFDM_SYMBOLS, math.ceil(count / len(self._data)))
-        # Pilots and spare places are filled too, since an amplifier responds to the whole signal.
-        phases = 2 * math.pi * torch.rand(blocks, rows, len(self._used), device=sent.device)
-        grid = sent.new_zeros(blocks, rows, frame.fft_size)
-        grid[..., self._used] = torch.polar(torch.ones_like(phases), phases)
-        data = torch.cat([sent, grid[..., self._data].flatten(1)[:, count:]], dim=1).view(blocks, rows, -1)
-        grid[..., self._data] = data
-        samples = self._channel(ofdm.modulate(grid, frame.prefix) * self._numerology.amplitude)
-        heard = ofdm.demodulate(samples, frame.fft_size, frame.prefix, frame.prefix // 2)[..., self._data]
-
-        with torch.no_grad():
-            response = (heard * data.conj()).sum(dim=1, keepdim=True) / data.abs().square().sum(dim=1, keepdim=True)
-            gains = response.abs().square()
-            present = (heard - response * data).abs().square().mean() * rows / (rows - 1)
-            added = (gains.mean() / 10 ** (snr_db / 10) - present).clamp(min=0)
-        symbols = (heard + added.sqrt() * torch.randn_like(heard)) / response
-        noise = ((present + added) / gains).clamp(max=MAX_NOISE_LEVEL).expand(symbols.shape)
-        return symbols.flatten(1)[:, :count], noise.flatten(1)[:, :count]
-
-
-def random_taps(sent: Tensor, count: int = 5) -> Tensor:
-    """The paper's simulated channel: Rayleigh taps of equal power, drawn anew for each sequence."""
-    taps = torch.randn(len(sent), count, 1, dtype=sent.dtype, device=sent.device) / math.sqrt(count)
-    return (nn.functional.pad(sent, (count // 2, (count - 1) // 2)).unfold(1, count, 1) @ taps)[..., 0]
+    def _labels(self, step: int) -> Tensor:
+        plan, placement = self._plan, self._plan.model.design.placement
+        labels = _random_labels(plan, plan.batch_frames)
+        if plan.training.decoder_iterations:
+            coded = placement.layout.draw(len(labels) * placement.blocks, derive_seed(plan.seed, self.name, step))[1]
+            by_frame = torch.from_numpy(coded.reshape(len(labels), -1).astype(np.int64))
+            labels[:, : by_frame.shape[1]] = by_frame.to(labels.device)
+        return labels

@@ -1,41 +1,70 @@
 """What all trainers of one setup share."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from testbed.captures.request import FrameFormat
-from testbed.models.autoencoder.networks import Autoencoder
-from testbed.models.autoencoder.settings import TrainingSettings
+from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
+from testbed.models.autoencoder.bridge import on_tensors
+from testbed.models.autoencoder.objective import Objective
+from testbed.models.autoencoder.settings import Recipe, TrainingSettings
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.torch_tools import DecayingAdam
-from testbed.radio.waveform.payload import BlockLayout
 
-# By bits a symbol. Steps this large are what carry the points out of the local optimum beside QAM.
-_TX_LEARNING_RATES = {2: 0.02, 3: 0.15, 4: 0.1, 5: 0.15, 6: 0.12, 7: 0.08, 8: 0.05}
-_ANNEALING_DB = {4: 2.0}
-# The share of the steps for which it holds, and at which it has faded out.
+# The share of the steps for which annealing holds, and at which it has faded out.
 _ANNEALING_HELD, _ANNEALING_OVER = 0.45, 0.7
+# Without a range, a receiver is trained from this far below the training SNR, and over this span.
+_BELOW_DB, _SPAN_DB = 1.5, 24.0
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
     model: Autoencoder
-    layout: BlockLayout
-    frame: FrameFormat
+    recipe: Recipe
     training: TrainingSettings
     channel_model: ChannelModelSettings
     snr_db: float
     seed: int
+    antennas: int = 1
 
-    def transmitter_optimiser(self, betas: tuple[float, float] = (0.9, 0.999)) -> DecayingAdam:
-        return DecayingAdam(
-            [self.model.table], self.training.tx_learning_rate or _TX_LEARNING_RATES[self.model.bits], betas
-        )
+    @property
+    def receiver(self) -> Any:
+        return on_tensors(self.model.receiver, self.model.device)
 
-    def annealing_offset_db(self, progress: float) -> float:
-        """Relative to the training SNR."""
-        start_db = (
-            _ANNEALING_DB.get(self.model.bits, 0.0)
-            if self.training.annealing_db is None
-            else self.training.annealing_db
-        )
-        return -start_db * min(max((_ANNEALING_OVER - progress) / (_ANNEALING_OVER - _ANNEALING_HELD), 0.0), 1.0)
+    @property
+    def batch_frames(self) -> int:
+        return -(-self.training.batch_blocks // self.model.design.placement.blocks)
+
+    def objective(self, decoder_iterations: int | None = None) -> Objective:
+        iterations = self.training.decoder_iterations if decoder_iterations is None else decoder_iterations
+        return Objective(self.model.design.placement, iterations, self.model.device)
+
+    @property
+    def _network_rate(self) -> float:
+        return self.training.rx_learning_rate or self.recipe.rx_learning_rate
+
+    def receiver_optimiser(self, rate: float | None = None) -> DecayingAdam:
+        return DecayingAdam(self.model.receiver_weights(), rate or self._network_rate)
+
+    def transmitter_optimisers(self, betas: tuple[float, float] = (0.9, 0.999)) -> list[DecayingAdam]:
+        """The mapper's and the shaper's."""
+        of_mapper = weights_of(self.model.mapper)
+        return [
+            DecayingAdam(of_mapper, self.training.tx_learning_rate or self.recipe.tx_learning_rate, betas),
+            DecayingAdam(self.model.transmitter_weights()[len(of_mapper) :], self._network_rate, betas),
+        ]
+
+    def annealed_snr_db(self, progress: float) -> float:
+        below_db = self.recipe.annealing_db if self.training.annealing_db is None else self.training.annealing_db
+        share = (_ANNEALING_OVER - progress) / (_ANNEALING_OVER - _ANNEALING_HELD)
+        return self.snr_db - below_db * min(max(share, 0.0), 1.0)
+
+    def snr_db_at(self, quantile: Any) -> Any:
+        """The SNRs at which a receiver is trained. One that saw only the threshold would fail on a good link."""
+        if self.training.snr_range_db:
+            low, high = self.training.snr_range_db
+            return low + (high - low) * quantile
+        return self.snr_db - _BELOW_DB + _SPAN_DB * quantile**3
+
+    @property
+    def validation_snr_db(self) -> float:
+        return float(min(max(self.snr_db, self.snr_db_at(0)), self.snr_db_at(1)))

@@ -1,32 +1,67 @@
 """Settings of the autoencoder and of its training."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from testbed.captures.request import CodeFormat
+from testbed.captures.request import CodeFormat, FrameFormat
 from testbed.captures.schema import AnyCase, Schema
+from testbed.models.channels.settings import MAX_CAPTURES
+from testbed.models.decoding.settings import DecoderSettings
 from testbed.models.trainer import FRAMES_PER_CAPTURE
 
+if TYPE_CHECKING:
+    from testbed.models.decoding.placement import Placement
 
-class AutoencoderSettings(Schema):
+
+class AutoencoderSettings(DecoderSettings):
     bits_per_symbol: int = Field(4, ge=2, le=8)
     """The constellation has 2 to this power points."""
     demapper: Annotated[Literal["likelihood", "prior-fed"], AnyCase] = "likelihood"
     """The learned receiver. "prior-fed" is the paper's network, which runs in every iteration."""
     hidden_units: int = Field(128, ge=4, le=2048)
     """Width of the demapper's two hidden layers."""
-    iterations: int = Field(40, ge=1, le=1000)
-    """Most decoder iterations when errors are counted."""
-    decoder: Annotated[Literal["8-bit", "sum-product"], AnyCase] = "8-bit"
-    """How errors are counted. "8-bit" reads a learned demapper from a table; "sum-product" decodes in floating
-    point and runs the network itself, which gains up to 0.05 dB and is several times slower."""
-    refine: bool = True
-    """Estimate channel and phase again from the decoded data, and retry the blocks that failed; for every setup."""
-    idd: bool = True
-    """Demap again after each decoder iteration, for every setup."""
+
+
+class Design(Schema):
+    """All that a setup's parts are built for. Its weights carry it."""
+
+    frame: FrameFormat = FrameFormat()
+    code: CodeFormat = CodeFormat()
+    settings: AutoencoderSettings = AutoencoderSettings()
+
+    @property
+    def bits(self) -> int:
+        return self.settings.bits_per_symbol
+
+    @property
+    def placement(self) -> "Placement":
+        # Reading the settings should not load the receiver.
+        from testbed.models.decoding.placement import placement
+
+        return placement(self.frame, self.code, self.bits)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A setup's defaults for what the training settings leave open. These suit freshly initialised networks."""
+
+    tx_learning_rate: float = 0.02
+    rx_learning_rate: float = 5e-3
+    annealing_db: float = 0.0
+    warmup_steps: int = 1500
+    always_warms_up: bool = False
+    """Also where only the receiver is trained."""
+    receiver_steps: int = 2000
+    rl_betas: tuple[float, float] = (0.9, 0.999)
+    rl_receiver_every: int = 1
+    """`rl` trains the receiver on one batch in so many."""
+    stand_in: Callable[[Any, float], Any] = lambda model, progress: None
+    """A quicker receiver that may take the model's place at this point of a training through a channel model."""
 
 
 class TrainingSettings(Schema):
@@ -36,6 +71,9 @@ class TrainingSettings(Schema):
     """A torch device, such as "cpu" or "cuda:1". "auto" takes a CUDA GPU if there is one."""
     snr_db: float | None = Field(None, ge=-20, le=80)
     """Reached by adding noise where the link is better. By default, just below the code's threshold on AWGN."""
+    snr_range_db: list[Annotated[float, Field(ge=-20, le=80)]] | None = Field(None, min_length=2, max_length=2)
+    """The lowest and the highest SNR at which a receiver is trained on captures, drawn evenly. By default the draws
+    crowd around `snr_db`, and a few reach up to 24 dB higher."""
     decoder_iterations: int = Field(0, ge=0, le=200)
     """Train through this many unrolled iterations of demapper and decoder; 0 trains on BMI without it."""
     tx_updates: int = Field(100, ge=1)
@@ -48,22 +86,33 @@ class TrainingSettings(Schema):
     exploration_std: float = Field(0.12, gt=0, lt=1)
     """Deviation of the noise that `rl` adds to the points."""
     tx_learning_rate: float | None = Field(None, gt=0, le=10)
-    """Adam's first step for the points, with cosine decay. By default it follows the constellation's size."""
+    """Adam's first step for the mapper, with cosine decay. By default 0.02 for a mapper of your own; for the
+    built-in points it follows the constellation's size."""
     annealing_db: float | None = Field(None, ge=0, le=30)
     """The points start training this far below the training SNR, and reach it after 70% of their steps.
     By default 2 for 16 points, where that dissolves the local optimum beside QAM; else 0."""
-    rx_learning_rate: float = Field(1e-3, gt=0, le=10)
-    """The same for the demapper."""
+    rx_learning_rate: float | None = Field(None, gt=0, le=10)
+    """The same for receiver and shaper. By default 0.005 for modules of your own, and 0.001 for the built-in ones."""
     batch_blocks: int = Field(16, ge=1, le=4096)
-    """Codewords in each gradient step."""
-    warmup_steps: int = Field(6000, ge=0)
-    """Steps on computed Gaussian noise that a "prior-fed" demapper takes before any measurement."""
+    """Codewords in each gradient step, rounded up to whole frames."""
+    warmup_steps: int | None = Field(None, ge=0)
+    """Steps on simulated multipath that a new receiver takes before a transmitter learns from it. By default 6000
+    for the "prior-fed" demapper, and 1500 for a receiver of your own."""
     offline_steps: int = Field(600, ge=1)
-    """Steps through a channel model, for `sim`, `wgan` and `twin`."""
+    """Steps through a channel model, for `sim`, `wgan`, `twin` and your own setups trained by those."""
     rounds: int = Field(1, ge=1, le=100)
     """Times that `wgan` and `twin` measure with the newest points, fit, and train. Each is one transmitter update."""
-    tuning_captures: int = Field(12, ge=0)
-    """Captures of 50 frames on which every learned receiver is tuned last."""
+    tuning_captures: int = Field(12, ge=0, le=MAX_CAPTURES)
+    """Captures of 50 frames on which every learned receiver is trained last. A sixth of them only validate it."""
+    receiver_steps: int | None = Field(None, ge=1)
+    """Gradient steps on those captures. By default one pass over them, and at least 2000 for a receiver of your
+    own."""
+
+    @model_validator(mode="after")
+    def _range_rises(self) -> Self:
+        if self.snr_range_db and self.snr_range_db[0] > self.snr_range_db[1]:
+            raise ValueError(f"snr_range_db = {self.snr_range_db} must give the lowest SNR first")
+        return self
 
     def update_frames(self, bits_per_symbol: int) -> int:
         return self.frames_per_update or FRAMES_PER_CAPTURE * (1 if bits_per_symbol <= 4 else 2)

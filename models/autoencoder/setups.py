@@ -1,91 +1,81 @@
-"""The table of setups: each way to make a transmitter and a receiver. Only learned ones load torch."""
+"""The table of setups: each one's parts, and how they are trained. Only those with modules load torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from testbed.captures.errors import ConfigError
 from testbed.captures.schema import Array
-from testbed.models.decoding.demapping import (
+from testbed.models.autoencoder.settings import Design, Recipe
+from testbed.models.names import check_new_name, look_up
+from testbed.models.transceiver.own_waveform import OwnWaveform
+from testbed.models.transceiver.parts import Parts, is_module
+from testbed.models.transceiver.receivers import (
     Demapper,
-    WithExactPriors,
-    exact_demapper,
-    single_level_demapper,
+    SymbolReceiver,
+    exact_receiver,
+    single_level_receiver,
+    with_demapper,
 )
-from testbed.models.decoding.frames import Transceiver
-from testbed.models.decoding.own_waveform import OwnWaveform
-from testbed.models.names import check_new_name
-from testbed.models.trainer import Trainer
 from testbed.radio.waveform.constellation import normalise, qam
 
-if TYPE_CHECKING:
-    from testbed.models.autoencoder.plan import TrainingPlan
+# By bits a symbol. Steps this large are what carry the points out of the local optimum beside QAM.
+_POINT_LEARNING_RATES = {2: 0.02, 3: 0.15, 4: 0.1, 5: 0.15, 6: 0.12, 7: 0.08, 8: 0.05}
+# With Adam's usual momentum, 16 points stay in that optimum for about one seed in twenty.
+_LOW_MOMENTUM_BETAS = (0.7, 0.9)
+# A network that corrects Gaussian likelihoods has little to add while the points are still far from their places,
+# and would take most of the time. So it joins after this share of the steps.
+_NETWORK_FROM = 0.85
 
 
 @dataclass(frozen=True)
-class FixedSetup:
-    build: Callable[[int], Transceiver]
-    """From the bits a symbol."""
+class Setup:
+    build: Callable[[Design], Parts]
+    """New parts, every time."""
+    trained_by: str | None = None
+    """"captures", "rl", "sim", or a kind of channel model."""
+    recipe: Callable[[Design], Recipe] = lambda _: Recipe()
+    parts_of: str | None = None
+    """A built-in setup with the same parts, through which its weights open anywhere."""
 
 
-@dataclass(frozen=True)
-class LearnedSetup:
-    transmitter_trainers: Callable[["TrainingPlan"], list[Trainer]]
-    """What runs between the receiver's warm-up and its final tuning."""
-    needs_radio: bool = False
+def _points_and_network(design: Design) -> Parts:
+    from testbed.models.autoencoder.networks import Constellation, LikelihoodDemapper, PriorFedDemapper
+
+    mapper, sizes = Constellation(design.bits), (design.bits, design.settings.hidden_units)
+    is_prior_fed = design.settings.demapper == "prior-fed"
+    return Parts(mapper, None, PriorFedDemapper(*sizes) if is_prior_fed else LikelihoodDemapper(mapper, *sizes))
 
 
-def _fixed(
-    demapper_for: Callable[[Array], Demapper], points: Array | None = None, waveform: OwnWaveform | None = None
-) -> FixedSetup:
-    def build(bits: int) -> Transceiver:
-        constellation = qam(bits) if points is None else points
-        if constellation.shape != (2**bits,):
-            raise ConfigError(
-                f"A constellation of shape {constellation.shape} does not fit autoencoder.bits_per_symbol = {bits}, "
-                f"which needs {2**bits} points."
-            )
-        return Transceiver(constellation, WithExactPriors(demapper_for(constellation), 2**bits), waveform)
-
-    return FixedSetup(build)
+def _network(design: Design) -> Parts:
+    parts = _points_and_network(design)
+    parts.mapper.requires_grad_(False)
+    return parts
 
 
-def _on_random_taps(plan: "TrainingPlan") -> list[Trainer]:
-    from testbed.models.autoencoder.offline import ThroughChannel, random_taps
+def _tuned_recipe(design: Design) -> Recipe:
+    shared: dict[str, Any] = {
+        "tx_learning_rate": _POINT_LEARNING_RATES[design.bits],
+        "rx_learning_rate": 1e-3,
+        "receiver_steps": 0,
+    } | ({"rl_betas": _LOW_MOMENTUM_BETAS, "annealing_db": 2.0} if design.bits == 4 else {})
+    if design.settings.demapper == "prior-fed":
+        return Recipe(warmup_steps=6000, always_warms_up=True, **shared)
 
-    return [ThroughChannel(plan, random_taps)]
+    def stand_in(model: Any, progress: float) -> SymbolReceiver | None:
+        return SymbolReceiver(model.receiver.gaussian) if progress < _NETWORK_FROM else None
 
-
-def _by_reinforcement(plan: "TrainingPlan") -> list[Trainer]:
-    from testbed.models.autoencoder.over_the_air import PolicyGradient
-
-    return [PolicyGradient(plan)]
-
-
-def through_channel_model(kind: str) -> LearnedSetup:
-    def trainers(plan: "TrainingPlan") -> list[Trainer]:
-        from testbed.models.autoencoder.offline import ThroughChannel
-        from testbed.models.channels.fitting import ChannelFitting, new_channel_model
-
-        channel, stages = new_channel_model(kind, plan.channel_model, plan.seed, plan.model.device), list[Trainer]()
-        for suffix in ["", *(f"-{number + 1}" for number in range(1, plan.training.rounds))]:
-            stages.append(ChannelFitting(channel, plan.seed, plan.model.constellation, f"channel{suffix}"))
-            stages.append(ThroughChannel(plan, channel, f"offline{suffix}"))
-        return stages
-
-    return LearnedSetup(trainers)
+    # A correction to Gaussian likelihoods needs far fewer symbols than the policy gradient does.
+    return Recipe(warmup_steps=0, rl_receiver_every=4, stand_in=stand_in, **shared)
 
 
-SETUPS: dict[str, FixedSetup | LearnedSetup] = {
-    "qam": _fixed(single_level_demapper),
-    "qam-csi": _fixed(exact_demapper),
-    "nn-rx": LearnedSetup(lambda _: []),
-    "sim": LearnedSetup(_on_random_taps),
-    "rl": LearnedSetup(_by_reinforcement, needs_radio=True),
-    "wgan": through_channel_model("wgan"),
-    "twin": through_channel_model("twin"),
+SETUPS: dict[str, Setup] = {
+    "qam": Setup(lambda design: Parts(receiver=single_level_receiver(qam(design.bits)))),
+    "qam-csi": Setup(lambda _: Parts()),
+    "nn-rx": Setup(_network, "captures", _tuned_recipe),
+    **{method: Setup(_points_and_network, method, _tuned_recipe) for method in ("sim", "rl", "wgan", "twin")},
 }
 BUILT_IN = tuple(SETUPS)
 
@@ -95,18 +85,92 @@ def register_setup(
     constellation: ArrayLike | None = None,
     demapper: Demapper | None = None,
     waveform: OwnWaveform | None = None,
+    *,
+    mapper: Any = None,
+    shaper: Any = None,
+    receiver: Any = None,
+    trained_by: str | None = "captures",
 ) -> None:
-    """Add a setup that `compare.setups` can name.
+    """Add a setup that `compare.setups` and `training.setup` can name.
 
-    `constellation` is [label], by default Gray QAM, and is scaled to mean 0 and power 1. `demapper` maps
-    symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]; by
-    default it is the exact one. `waveform` takes the place of the OFDM payload.
+    Each part is a torch module, of which a copy is trained, or a function of NumPy arrays:
+
+    - `mapper` maps labels [frame, stream, payload symbol, data subcarrier] to complex values. By default: Gray QAM.
+    - `shaper` maps whole frames [frame, stream, sample] to the same.
+    - `receiver` maps a `Grid`, and `priors` if it declares them, to LLRs [frame, stream, symbol, subcarrier, bit].
+      By default it is the exact demapper of the mapper's points.
+
+    `trained_by` is "captures", which trains only the receiver; "rl", "twin", "wgan" or "sim"; or None.
+
+    Three short forms stand for parts: `constellation` is [label], and is scaled to mean 0 and power 1. `demapper`
+    maps symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]. `waveform`
+    takes the place of the OFDM payload.
+
+    >>> register_setup("rotated", mapper=lambda labels: 1j * qam(4)[labels])
+    >>> del SETUPS["rotated"]
     """
     check_new_name(name, BUILT_IN)
+    given = {"mapper": mapper, "shaper": shaper, "receiver": receiver}
+    short = {"constellation": constellation, "demapper": demapper, "waveform": waveform}
+    _require_parts(given, {key for key, value in short.items() if value is not None})
     points = None if constellation is None else normalise(constellation)
-    SETUPS[name] = _fixed(exact_demapper if demapper is None else lambda _: demapper, points, waveform)
+
+    def build(design: Design) -> Parts:
+        parts = Parts(*_copies(mapper, shaper, receiver))
+        table = qam(design.bits) if points is None else _fitting(points, design.bits)
+        demapping = None if demapper is None else with_demapper(demapper, design.placement)
+        own_mapper = parts.mapper if points is None else table.take
+        if waveform is not None:
+            return Parts(own_mapper, *waveform.parts(table, demapping or exact_receiver(table), design.placement.plan))
+        return Parts(own_mapper, parts.shaper, demapping or parts.receiver)
+
+    has_weights = any(
+        is_module(part) and any(each.requires_grad for each in part.parameters()) for part in given.values()
+    )
+    if trained_by not in (None, "captures", "rl", "sim"):
+        from testbed.models.channels.fitting import CHANNEL_MODELS
+
+        look_up(dict.fromkeys(["captures", "rl", "sim", *CHANNEL_MODELS]), str(trained_by), "trained_by")
+    SETUPS[name] = Setup(build, None if trained_by == "captures" and not has_weights else trained_by)
 
 
-def register_learned_setup(name: str, setup: LearnedSetup) -> None:
-    check_new_name(name, BUILT_IN)
-    SETUPS[name] = setup
+def _require_parts(parts: dict[str, Any], short_forms: set[str]) -> None:
+    taken = {"mapper": {"constellation", "waveform"}, "shaper": {"waveform"}, "receiver": {"demapper", "waveform"}}
+    for role, part in parts.items():
+        if part is not None and (isinstance(part, type) or not callable(part)):
+            raise ConfigError(
+                f"{role} must be an instance of a torch module, such as Net(), or a function; got {part!r:.60}."
+            )
+        if part is not None and (clash := taken[role] & short_forms):
+            raise ConfigError(f"{role} and {min(clash)} cannot be given together. Leave one of them out.")
+
+
+def _copies(*parts: Any) -> list[Any]:
+    if not any(map(is_module, parts)):
+        return list(parts)
+    from testbed.models.autoencoder.bridge import copy_of
+
+    return copy_of(*parts)
+
+
+def _fitting(points: Array, bits: int) -> Array:
+    if points.shape != (2**bits,):
+        raise ConfigError(
+            f"A constellation of shape {points.shape} does not fit autoencoder.bits_per_symbol = {bits}, "
+            f"which needs {2**bits} points."
+        )
+    return points
+
+
+def register_channel_model(name: str, build: Callable[[], Any]) -> None:
+    """Add a kind for `fit` and `trained_by`, and a setup of the same name that trains the built-in parts through it.
+
+    `build` makes a torch module that maps complex [sequence, sample] to the same, both aligned and of power 1. It is
+    fitted by least squares, and Gaussian noise stands in for what it leaves unexplained.
+    """
+    from testbed.models.channels.fitting import BUILT_IN_KINDS, CHANNEL_MODELS
+    from testbed.models.channels.regression import Regression
+
+    check_new_name(name, dict.fromkeys([*BUILT_IN_KINDS, *BUILT_IN, "captures"]))
+    SETUPS[name] = Setup(_points_and_network, name, _tuned_recipe, parts_of="twin")
+    CHANNEL_MODELS[name] = lambda settings: Regression(build(), settings)

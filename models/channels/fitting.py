@@ -11,15 +11,17 @@ from torch import Tensor, nn
 
 from testbed.captures.errors import DataError, TrainingError
 from testbed.captures.schema import Array
-from testbed.models.autoencoder.setups import register_learned_setup, through_channel_model
 from testbed.models.channels.polynomial import MemoryPolynomial
-from testbed.models.channels.regression import Regression
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
-from testbed.models.names import check_new_name, look_up
+from testbed.models.names import look_up
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
-from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
+from testbed.models.trainer import Proposal, SamplePairs
+from testbed.models.transceiver.modulator import Modulator
+from testbed.radio.waveform.demodulation import FoundFrames
+from testbed.radio.waveform.framing import waveform_of
+from testbed.radio.waveform.receiver import equalise
 from testbed.radio.waveform.signals import mean_power, power
 
 _MAX_GENERATED_POWER = 100
@@ -48,18 +50,7 @@ CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {
     "twin": Twin,
     "polynomial": MemoryPolynomial,
 }
-_BUILT_IN = tuple(CHANNEL_MODELS)
-
-
-def register_channel_model(name: str, build: Callable[[], nn.Module]) -> None:
-    """Add a kind for `fit`, and a setup of the same name that trains the autoencoder through it.
-
-    The module maps complex [sequence, sample] to the same, both aligned and of power 1. It is fitted by
-    least squares, and Gaussian noise stands in for what it leaves unexplained.
-    """
-    check_new_name(name, _BUILT_IN)
-    register_learned_setup(name, through_channel_model(name))
-    CHANNEL_MODELS[name] = lambda settings: Regression(build(), settings)
+BUILT_IN_KINDS = tuple(CHANNEL_MODELS)
 
 
 def as_frames(samples: ArrayLike, name: str) -> Array:
@@ -159,36 +150,36 @@ def new_channel_model(kind: str, settings: ChannelModelSettings, seed: int, devi
 
 
 class ChannelFitting:
-    """Measures one data set with the given constellation, unless it is given one, then fits the model."""
+    """Measures one data set from the given transmitter, unless it is given one, then fits the model."""
 
     lag = 2
 
     def __init__(
-        self, model: ChannelModel, seed: int, source: Callable[[], Array] | SamplePairs, name: str = "channel"
+        self, model: ChannelModel, seed: int, source: Callable[[], Modulator] | SamplePairs, name: str = "channel"
     ) -> None:
         self.model, self.name, self.optimisers = model, name, model.core.optimisers()
         self._seed, self._source = seed, source
         self._pairs = [source] if isinstance(source, SamplePairs) else []
-        self._captures = 0 if self._pairs else model.settings.captures
+        self.gathers = 0 if self._pairs else model.settings.captures
         self._standardised: tuple[Tensor, Tensor] | None = None
-        self.steps: int = self._captures + model.core.steps
+        self.steps: int = self.gathers + model.core.steps
 
     def state(self) -> list[Any]:
         return [self.model, *self.optimisers]
 
     def propose(self, step: int) -> Proposal | None:
-        if isinstance(self._source, SamplePairs) or step >= self._captures:
+        if isinstance(self._source, SamplePairs) or step >= self.gathers:
             return None
-        return Proposal(self._source(), FRAMES_PER_CAPTURE, time_domain=True)
+        return Proposal(self._source(), any_transmitter=True)
 
-    def update(self, step: int, data: SamplePairs | None) -> dict[str, float]:
-        if data is not None:
-            self._pairs.append(data)
+    def update(self, step: int, found: FoundFrames | None) -> dict[str, float]:
+        if found is not None:
+            self._pairs.append(pairs_of(found))
             return {}
         if self._standardised is None:
             self._standardised = self.model.standardise(join_pairs(self._pairs))
         with seeded(self._seed, self.name, step):
-            figure = self.model.core.fit_step(*self._standardised, self.optimisers, step - self._captures)
+            figure = self.model.core.fit_step(*self._standardised, self.optimisers, step - self.gathers)
         if step % 20 and step < self.steps - 1:
             return {}
         require_finite(self.model.state_dict().values(), "the channel model")
@@ -204,6 +195,11 @@ class ChannelFitting:
                 f"Training diverged: the channel model gives {level:.3g} times the measured power, and was not used. "
                 "Lower channel_model.learning_rate."
             )
+
+
+def pairs_of(found: FoundFrames) -> SamplePairs:
+    sent = waveform_of(found.request).reshape(found.request.count, -1)[found.indices]
+    return SamplePairs(sent, equalise(found).aligned_samples())
 
 
 def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:

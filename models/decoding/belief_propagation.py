@@ -18,8 +18,8 @@ class _CheckRule(torch.autograd.Function):
     """2 atanh of the product of the other edges' tanh(x / 2), along axis 1. Its gradient needs only the tanh."""
 
     @staticmethod
-    def forward(context: Any, heard: Tensor) -> Tensor:
-        soft = heard.mul(0.5).tanh_()
+    def forward(context: Any, variable_to_check: Tensor) -> Tensor:
+        soft = variable_to_check.mul(0.5).tanh_()
         context.save_for_backward(soft := soft.abs().clamp_(min=_LEAST).copysign_(soft))
         others = (soft.prod(dim=1, keepdim=True) / soft).clamp_(_MARGIN - 1, 1 - _MARGIN)
         return (1 + others).div_(1 - others).log_()
@@ -50,8 +50,10 @@ class BeliefPropagation(nn.Module):
         """From beliefs [word, n] (channel plus extrinsic LLRs) to new extrinsic LLRs and check messages."""
         padded = nn.functional.pad(beliefs, (0, 1), value=100.0)
         edges = self.edge_bits.flatten()
-        heard = padded.index_select(1, edges).unflatten(1, self.edge_bits.shape)
-        messages = cast(Tensor, _CheckRule.apply(heard if messages is None else heard - messages))  # type: ignore[no-untyped-call]
+        variable_to_check = padded.index_select(1, edges).unflatten(1, self.edge_bits.shape)
+        messages = cast(
+            Tensor, _CheckRule.apply(variable_to_check if messages is None else variable_to_check - messages)
+        )  # type: ignore[no-untyped-call]
         return torch.zeros_like(padded).scatter_add(1, edges.expand(len(padded), -1), messages.flatten(1))[
             :, :-1
         ], messages

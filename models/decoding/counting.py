@@ -15,12 +15,10 @@ from testbed.models.decoding.layered.layers import message_count
 from testbed.models.names import look_up
 from testbed.radio.waveform.ldpc import ParityChecks
 
-# New channel LLRs [word, n] for the given words, from the decoder's extrinsic LLRs [word, n].
-Feedback = Callable[[Array, Array], Array]
-
 MAX_ITERATIONS = 1000
 DECODERS = {"8-bit": "layered 8-bit approximate min*", "sum-product": "layered sum-product"}
 _BATCH = 1024
+_CERTAIN_LLR = np.float32(30)
 
 
 class LdpcCode(ParityChecks):
@@ -47,7 +45,9 @@ class LdpcCode(ParityChecks):
 
         def decode_batch(first: int) -> None:
             batch = slice(first, first + _BATCH)
-            _Words(self, decoder, bits[batch], keeps_state=False).advance(words[batch], int(iterations), early_stop)
+            DecodingWords(self, decoder, bits[batch], keeps_state=False).advance(
+                words[batch], int(iterations), early_stop
+            )
 
         batches = range(0, len(words), _BATCH)
         if len(batches) > 1:
@@ -62,7 +62,9 @@ def _threads() -> int:
     return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or numba.config.NUMBA_NUM_THREADS)
 
 
-class _Words:
+class DecodingWords:
+    """Each word's hard decisions `bits`, whether it is `valid`, and the `extrinsic` LLRs of those that are not."""
+
     def __init__(self, code: ParityChecks, decoder: str, bits: Array, keeps_state: bool) -> None:
         self._kernel = decoder_kernel(code.n, code.rate, decoder == "8-bit")
         kept = len(bits) if keeps_state else 0
@@ -79,20 +81,25 @@ class _Words:
         if not self._kernel(llrs, words, max(iterations, 1), bool(early_stop), resumed is not None, *state):
             raise DataError("The LLRs hold NaN. Use 0 for a bit about which nothing is known.")
 
+    def priors(self, words: Array | slice = slice(None)) -> Array:
+        """[word, n]: what the decoder tells a demapper. A word that passes its checks is certain."""
+        certain = _CERTAIN_LLR - 2 * _CERTAIN_LLR * self.bits[words]
+        return np.where(self.valid[words, None], certain, self.extrinsic[words])
+
+
+# New channel LLRs [word, n] for the words of these numbers.
+Feedback = Callable[[DecodingWords, Array], Array]
+
 
 def decode_words(
     code: ParityChecks, llrs: Array, iterations: int, decoder: str = "8-bit", feedback: Feedback | None = None
-) -> tuple[Array, Array, Array]:
-    """From LLRs [word, n] to hard decisions, whether each word passes its checks, and extrinsic LLRs of
-    those that fail.
-
-    With `feedback`, the channel LLRs are renewed between iterations: iterative demapping and decoding.
-    """
-    words = _Words(code, decoder, np.empty(llrs.shape, np.uint8), keeps_state=True)
+) -> DecodingWords:
+    """With `feedback`, the LLRs [word, n] are renewed between iterations: iterative demapping and decoding."""
+    words = DecodingWords(code, decoder, np.empty(llrs.shape, np.uint8), keeps_state=True)
     words.advance(llrs, 1 if feedback else iterations)
     for _ in range(iterations - 1):
         failed = np.flatnonzero(~words.valid)
         if feedback is None or not failed.size:
             break
-        words.advance(feedback(failed, words.extrinsic[failed]), 1, resumed=failed)
-    return words.bits, words.valid, words.extrinsic
+        words.advance(feedback(words, failed), 1, resumed=failed)
+    return words

@@ -1,9 +1,14 @@
 """From a request to the samples that a transmitter repeats."""
 
+import hashlib
+from typing import Any
+
 import numpy as np
+from array_api_compat import array_namespace
 
 from testbed.captures.request import (
     HEADER_SYMBOLS,
+    IDLE_SYMBOLS,
     PREAMBLE_SYMBOLS,
     CodedFrames,
     FrameFormat,
@@ -13,7 +18,8 @@ from testbed.captures.request import (
 )
 from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm, streams
-from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.constants import constant_like
+from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology, numerology
 from testbed.radio.waveform.payload import payload_of
 
 
@@ -21,6 +27,8 @@ def headers(request: CodedFrames | Sounding) -> Array:
     """[frame, symbol, used subcarrier]: a sequence that only this frame of this request carries."""
     if isinstance(request, CodedFrames):
         content = [request.constellation.astype("<c8").tobytes(), request.code.rate.encode()]
+        content += [bytes.fromhex(request.transmitter_sha256)] if request.transmitter_sha256 else []
+        content += [] if request.data is None else [hashlib.sha256(request.data).digest()]
         numbers = [request.code.length, request.exploration_std]
     else:
         content, numbers = (
@@ -42,6 +50,15 @@ def frame_pilots(request: CodedFrames) -> Array:
     """[frame, payload symbol, pilot]. Random, so that they make no spectral lines."""
     shape = (request.count, request.frame.payload_symbols, numerology(request.frame).pilots.size)
     return streams.qpsk(shape, request.seed, "pilots")
+
+
+def known_symbols(request: CodedFrames) -> Array:
+    """[frame, symbol, used subcarrier]: the training symbols and the pilots, with 0 at the data places."""
+    plan = numerology(request.frame)
+    known = np.zeros((request.count, *plan.is_data.shape), np.complex64)
+    known[:, :2], known[:, 2:TRAINING_SYMBOLS] = plan.long_training, headers(request)
+    known[:, TRAINING_SYMBOLS:, plan.pilots] = frame_pilots(request)
+    return known
 
 
 def sounding_symbols(request: Sounding) -> Array:
@@ -77,34 +94,44 @@ def payload_span(frame: FrameFormat) -> slice:
     return slice(first * frame.symbol_length, (first + frame.payload_symbols) * frame.symbol_length)
 
 
+def frames_of(spectra: Any, plan: Numerology) -> Any:
+    """Header and payload [..., symbol, FFT bin] to whole frames [..., sample], as arrays or as tensors."""
+    xp, body = array_namespace(spectra), ofdm.modulate(spectra, plan.frame.prefix)
+    preamble = xp.broadcast_to(constant_like(plan.preamble, body), (*body.shape[:-1], plan.preamble.size))
+    return xp.concat([preamble, body, xp.zeros_like(body[..., : IDLE_SYMBOLS * plan.frame.symbol_length])], axis=-1)
+
+
+def coded_frames(request: CodedFrames, values: Array) -> Array:
+    """[frame, 1, sample] with these values [frame, ...] at the data places, and each subcarrier at power 1."""
+    plan, grid = numerology(request.frame), known_symbols(request)
+    grid[:, TRAINING_SYMBOLS:, plan.data] = values.reshape(request.count, -1, plan.data.size)
+    return np.asarray(frames_of(plan.spread(grid[:, None, TRAINING_SYMBOLS - HEADER_SYMBOLS :]), plan))
+
+
+def within_full_scale(samples: Array) -> Array:
+    """At 12 dB of back-off, about one sample of OFDM in 30 million reaches the converter's limit."""
+    return np.asarray(np.clip(samples.view(np.float32), -1, 1).view(np.complex64))
+
+
 def waveform_of(request: Request) -> Array:
     """One period, [transmit channel, sample]."""
-    if isinstance(request, RawWaveform):
+    if not isinstance(request, Sounding) and request.samples is not None:
         return request.samples
-    frame, plan = request.frame, numerology(request.frame)
-    payload = _coded_grid(request) if isinstance(request, CodedFrames) else _sounding_grid(request)
-    frames = np.zeros((*payload.shape[:2], frame.length), np.complex64)
-    header_start, span = plan.preamble.size, payload_span(frame)
-    frames[..., :header_start] = plan.preamble
-    frames[..., header_start : span.start] = ofdm.modulate(plan.spread(headers(request)), frame.prefix)
-    frames[..., span] = ofdm.modulate(payload, frame.prefix)
-    frames *= plan.amplitude
-    # At 12 dB of back-off, about one sample in 30 million reaches the converter's limit.
-    np.clip(frames.view(np.float32), -1, 1, out=frames.view(np.float32))
-    silent = request.first_user if isinstance(request, Sounding) else 0
-    waveform = frames.reshape(len(frames), -1)
-    return np.pad(waveform, [(silent, 0), (0, 0)]) if silent else waveform
+    assert not isinstance(request, RawWaveform)
+    frames = (
+        coded_frames(request, payload_of(request).symbols).reshape(1, -1)
+        if isinstance(request, CodedFrames)
+        else _sounding_frames(request)
+    )
+    frames *= numerology(request.frame).amplitude
+    return within_full_scale(frames)
 
 
-def _coded_grid(request: CodedFrames) -> Array:
-    plan = numerology(request.frame)
-    grid = np.zeros((1, request.count, request.frame.payload_symbols, request.frame.fft_size), np.complex64)
-    grid[0][..., plan.used[plan.data]] = payload_of(request).symbols.reshape(*grid.shape[1:3], -1)
-    grid[0][..., plan.used[plan.pilots]] = frame_pilots(request)
-    return grid
-
-
-def _sounding_grid(request: Sounding) -> Array:
+def _sounding_frames(request: Sounding) -> Array:
+    """[transmit channel, sample]"""
+    plan, shape = numerology(request.frame), (request.users, request.count, -1, request.frame.fft_size)
     spare = request.count * request.frame.payload_symbols - request.symbols
-    grid = np.pad(sounding_symbols(request), [(0, 0), (0, spare), (0, 0)])
-    return grid.reshape(request.users, request.count, request.frame.payload_symbols, -1)
+    payload = np.pad(sounding_symbols(request), [(0, 0), (0, spare), (0, 0)]).reshape(shape)
+    header = np.broadcast_to(plan.spread(headers(request)), (*shape[:2], HEADER_SYMBOLS, shape[3]))
+    frames = frames_of(np.concatenate([header, payload], axis=2), plan).reshape(request.users, -1)
+    return np.pad(frames, [(request.first_user, 0), (0, 0)])

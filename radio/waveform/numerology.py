@@ -46,12 +46,13 @@ class Numerology:
         short[_around_dc(24, 4) * stretch] = _signs(_SHORT_SIGNS) * (1 + 1j) * np.sqrt(self.used.size / 24)
         self.field_length = 2 * frame.symbol_length
         time = np.arange(self.field_length)
-        self.preamble: Array = np.concatenate(
+        preamble = np.concatenate(
             [
                 np.fft.ifft(short, norm="ortho")[time % size],
                 self.long_symbol[(time - 2 * frame.prefix) % size],
             ]
         )
+        self.preamble: Array = preamble.astype(np.complex64)
 
         # Where each FFT window starts in a frame: training symbols, then the payload.
         first_long = self.field_length + 2 * frame.prefix
@@ -59,6 +60,12 @@ class Numerology:
         self.windows = np.concatenate([[first_long, first_long + size], later * frame.symbol_length + frame.prefix])
         # The silence is read late, when echoes of the payload have died.
         self.idle_windows = frame.length - frame.prefix // 4 - size * np.array([2, 1])
+
+        # [symbol, used subcarrier], and the same places counted through that grid, in the order that they are filled.
+        self.is_data = (np.arange(self.windows.size) >= TRAINING_SYMBOLS)[:, None] & ~is_pilot
+        self.data_places = np.flatnonzero(self.is_data)
+        # For each place, the number of the data point there, or of the last one before it.
+        self.last_data_point = np.maximum(self.is_data.cumsum().reshape(self.is_data.shape) - 1, 0)
 
     def spread(self, values: Array) -> Array:
         """[..., used subcarrier] to [..., FFT bin]."""

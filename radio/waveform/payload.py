@@ -1,11 +1,13 @@
 """From a request's seed to its bits, labels and symbols, and the way that codewords lie in a frame."""
 
+import struct
+import zlib
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat, symbols_per_block
+from testbed.captures.request import DATA_HEADER_BYTES, CodedFrames, CodeFormat, FrameFormat, symbols_per_block
 from testbed.captures.schema import Array
 from testbed.radio.waveform import streams
 from testbed.radio.waveform.ldpc import parity_checks
@@ -33,10 +35,17 @@ class BlockLayout:
         used = values.shape[1] // self.symbols * self.symbols
         return values[:, :used].reshape(-1, self.symbols)
 
-    def draw(self, blocks: int, seed: int) -> tuple[Array, Array]:
-        """Random information bits [block, k] and the labels [block, symbol] that carry them."""
-        bits = streams.bits((blocks, self.bit_of_slot.size), seed, "payload")
+    def random_bits(self, blocks: int, seed: int) -> Array:
+        """[block, slot]. The first k of each block are its information, or scramble the user's."""
+        return streams.bits((blocks, self.bit_of_slot.size), seed, "payload")
+
+    def draw(self, blocks: int, seed: int, data: bytes | None = None) -> tuple[Array, Array]:
+        """Information bits [block, k] and the labels [block, symbol] that carry them."""
+        bits = self.random_bits(blocks, seed)
         information = bits[:, : self.checks.k]
+        if data is not None:
+            message = np.frombuffer(struct.pack("<II", len(data), zlib.crc32(data)) + data, np.uint8)
+            information ^= np.unpackbits(message, count=information.size).reshape(information.shape)
         bits[:, : self.checks.n] = self.checks.encode(information)
         return information, self.labels_of(bits)
 
@@ -63,17 +72,34 @@ class Payload:
     labels: Array
     """[frame, data point]"""
     symbols: Array
-    """[frame, data point]: what is sent, exploration noise included."""
+    """[frame, data point]: the constellation's points, exploration noise included."""
 
 
 def payload_of(request: CodedFrames) -> Payload:
     layout = block_layout(request.code, request.bits_per_symbol)
     blocks = layout.blocks_per_frame(request.frame)
-    information, labels = layout.draw(request.count * blocks, request.seed)
+    information, labels = layout.draw(request.count * blocks, request.seed, request.data)
     spare = request.frame.data_points - blocks * layout.symbols
     filler = streams.bits((request.count, spare, request.bits_per_symbol), request.seed, "filler")
     labels = np.concatenate([labels.reshape(request.count, -1), _to_labels(filler)], axis=1)
-    symbols = request.constellation.take(labels)
-    if std := request.exploration_std:
-        symbols = (1 - std**2) ** 0.5 * symbols + std * streams.gaussian(labels.shape, request.seed, "exploration")
+    symbols = explored(request.constellation.take(labels), request)
     return Payload(information.reshape(request.count, blocks, -1), labels, symbols)
+
+
+def exploration_noise(request: CodedFrames) -> Array:
+    """[frame, data point], of power 1."""
+    return streams.gaussian((request.count, request.frame.data_points), request.seed, "exploration")
+
+
+def explored(values: Array, request: CodedFrames) -> Array:
+    """sqrt(1 - s^2) values + s noise, for [frame, data point] and the request's deviation s."""
+    std = request.exploration_std
+    return np.asarray((1 - std**2) ** 0.5 * values + std * exploration_noise(request)) if std else values
+
+
+def data_in(information: Array, layout: BlockLayout, seed: int) -> bytes | None:
+    """The user's bytes in all of a request's blocks [block, k], in order. None unless their CRC holds."""
+    message = np.packbits(information ^ layout.random_bits(len(information), seed)[:, : layout.checks.k]).tobytes()
+    length, checksum = struct.unpack_from("<II", message)
+    data = message[DATA_HEADER_BYTES : DATA_HEADER_BYTES + length]
+    return data if (len(data), zlib.crc32(data)) == (length, checksum) else None

@@ -1,182 +1,126 @@
-"""From a capture of coded frames to equalised symbols. The payload that was sent is never looked at."""
+"""From a capture of coded frames to the grid that receivers get. The payload that was sent is never looked at."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
-from testbed.radio.waveform.denoising import denoise_responses, noise_by_subcarrier
-from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.framing import frame_pilots, headers
-from testbed.radio.waveform.levels import Levels, levels_at
-from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
-from testbed.radio.waveform.signals import mean_power, phasor, power
-from testbed.radio.waveform.synchronisation import Timing, locate
-from testbed.radio.waveform.tracking import residual_drift, smooth_phase
+from testbed.radio.waveform.demodulation import FoundFrames, frames_in
+from testbed.radio.waveform.estimation import ChannelEstimate, ChannelEstimator
+from testbed.radio.waveform.framing import known_symbols
+from testbed.radio.waveform.grid import Grid
+from testbed.radio.waveform.levels import Levels
+from testbed.radio.waveform.signals import mean_power, phasor, power_of
+from testbed.radio.waveform.synchronisation import Timing
 
 # A subcarrier this far below the noise carries nothing; the bound keeps arithmetic finite.
 MAX_NOISE_LEVEL = 1e4
 MIN_NOISE_LEVEL = 1e-6
 
-_TRAINING, _PAYLOAD = slice(TRAINING_SYMBOLS), slice(TRAINING_SYMBOLS, None)
+
+def combine_antennas(values: Any, channel: Any, noise: Any, distortion: Any = 0.0) -> tuple[Any, Any]:
+    """Maximum-ratio combining along axis 1, of arrays or tensors: the unbiased symbols and their errors' power.
+
+    x = sum(conj(h) y / N) / sum(|h|^2 / N), with the error 1 / sum(|h|^2 / N). Distortion arises in the
+    transmitter or scales with the signal, so it adds to that whatever the channel.
+    """
+    snr = (power_of(channel) / noise).sum(1)[:, None] + 1e-10
+    symbols = (values * (channel.conj() / (noise * snr))).sum(1)[:, None]
+    return symbols, (1 / snr + distortion).clip(MIN_NOISE_LEVEL, MAX_NOISE_LEVEL)
 
 
-@dataclass(frozen=True)
-class _Heard:
-    """Subcarrier values [frame, symbol, subcarrier] without drift. Known symbols are divided out."""
-
-    indices: Array
-    timing: Timing
-    levels: Levels
-    training: Array
-    pilots: Array
-    data: Array
-    noise: Array
-    """[used subcarrier]"""
-    drift: Array
-    """[FFT window]: the common phase that was taken out as drift, in radians."""
-
-
-@dataclass(frozen=True)
-class _Clue:
-    """Noisy looks at the channel, with the weight that each deserves beside a pilot's 1."""
-
-    windows: slice
-    places: slice | Array
-    weighted: Array
-    """[frame, symbol, subcarrier]: the look times its weight."""
-    weights: Array
-    """Broadcasts to that."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reception:
-    """The frames found, in order of time."""
+    """The frames found, in the order sent, with the classical estimate of their channel."""
 
-    indices: Array
-    """[frame]: each one's place in the request."""
-    symbols: Array
-    """[frame, data point], equalised without bias. The MMSE estimate is `symbols / (1 + noise)`."""
-    noise: Array
-    """[frame, data point]: the power of each symbol's error."""
-    response: Array
-    """[frame, used subcarrier]"""
-    phases: Array
-    """[frame, FFT window]: the common phase that was removed, in radians."""
-    timing: Timing
-    levels: Levels
-    heard: _Heard
+    found: FoundFrames
+    known: Array
+    """[frame, symbol, used subcarrier]"""
+    estimator: ChannelEstimator
+    estimate: ChannelEstimate
+
+    @property
+    def indices(self) -> Array:
+        return self.found.indices
+
+    @property
+    def timing(self) -> Timing:
+        return self.found.timing
+
+    @property
+    def levels(self) -> Levels:
+        return replace(self.found.levels, distortion=self.estimate.distortion)
+
+    @property
+    def symbols(self) -> Array:
+        """[frame, data point], equalised."""
+        return self._at_data_places(self.grid.equalised)
+
+    @property
+    def noise(self) -> Array:
+        """[frame, data point]: the power of each symbol's error."""
+        return self._at_data_places(self.grid.equalised_noise)
+
+    def _at_data_places(self, values: Array) -> Array:
+        return values.reshape(len(values), -1).take(self.timing.plan.data_places, axis=1)
+
+    @cached_property
+    def grid(self) -> Grid:
+        found, estimator, plan = self.found, self.estimator, self.timing.plan
+        response, turn = (
+            self.estimate.response[:, :, None],
+            phasor(self.estimate.phases / (2 * np.pi))[:, None, :, None],
+        )
+        distortion = self.estimate.distortion / (mean_power(response[..., plan.pilots]) + 1e-30)
+        symbols, noise = combine_antennas(estimator.without_drift, response, found.noise[:, None], distortion)
+        symbols *= turn.conj()
+        known, scale = self.known, max(found.levels.signal, 1e-6 * found.levels.noise) ** -0.5
+        return Grid(
+            values=lambda: estimator.without_drift * (scale * estimator.drift),
+            known=known[:, None],
+            is_data=plan.is_data.copy(),
+            noise=lambda: np.tile(scale**2 * found.noise, (len(known), 1, 1)),
+            samples=lambda: scale * found.time_samples(),
+            channel=lambda: (scale * response * turn * estimator.drift)[:, None],
+            equalised=symbols,
+            equalised_noise=noise.repeat(symbols.shape[2], axis=2),
+        )
+
+    def refined(self, means: Array, variances: Array) -> "Reception":
+        """Phase and channel estimated again, with a decoder's beliefs [frame, data point] as further pilots.
+
+        A belief must not rest on its own received symbol, or it would only confirm the old estimate.
+        """
+        # What the decoder does not know of a symbol is noise to the estimate.
+        weights, shape = 1 / (1 + variances / self.noise), (len(means), -1, self.timing.plan.data.size)
+        return replace(
+            self, estimate=self.estimator.from_data(self.estimate, means.reshape(shape), weights.reshape(shape))
+        )
+
+    def aligned_samples(self) -> Array:
+        """[frame, sample] of the first antenna on the transmitter's time axis, for channel models to learn from.
+
+        Carrier offset, phase noise, clock drift and fractional delay are removed, and the first
+        subcarrier's phase is forced to zero, since none of them repeats between measurements.
+        """
+        plan, estimate = self.timing.plan, self.estimate
+        time, middles = np.arange(plan.frame.length), plan.windows + plan.frame.fft_size / 2
+        phases = np.stack([np.interp(time, middles, each) for each in estimate.phases + self.estimator.carrier_phases])
+        phases += np.angle(estimate.response[:, 0, :1])
+        first_antenna = replace(self.found, samples=self.found.samples[:1])
+        return np.asarray(first_antenna.time_samples()[:, 0] * phasor(-phases / (2 * np.pi)))
+
+
+def equalise(found: FoundFrames) -> Reception:
+    known = known_symbols(found.request)[found.indices]
+    estimator = ChannelEstimator(found.values(), known, found.noise, found.timing)
+    return Reception(found, known, estimator, estimator.from_pilots())
 
 
 def receive(samples: Array, request: CodedFrames) -> Reception | None:
-    """Synchronise and equalise the first channel of [channel, sample]. None if no frame is found."""
-    samples = without_dc(samples[:1])
-    if (located := locate(samples, request)) is None:
-        return None
-    timing = replace(located.timing, starts=located.timing.starts[located.found])
-    plan, indices = timing.plan, located.indices[located.found]
-    levels, idle = levels_at(samples, located.timing)
-    spectra = timing.spectra(samples, plan.windows)[0]
-
-    training = training_looks(spectra, request, indices)
-    pilots = spectra[:, _PAYLOAD].take(plan.used[plan.pilots], axis=-1) * frame_pilots(request)[indices].conj()
-    data = spectra[:, _PAYLOAD].take(plan.used[plan.data], axis=-1)
-
-    elapsed = (plan.windows - plan.windows[_TRAINING].mean()) / plan.frame.symbol_length
-    steady = np.concatenate([training[:, 1:, plan.pilots], pilots], axis=1)
-    carrier_drift, timing_drift = residual_drift(steady, plan.used[plan.pilots])
-    undrift = phasor(-elapsed[:, None] * (carrier_drift + timing_drift * plan.used))
-    training *= undrift[_TRAINING]
-    pilots *= undrift[_PAYLOAD, plan.pilots]
-    data *= undrift[_PAYLOAD, plan.data]
-    heard = _Heard(
-        indices, timing, levels, training, pilots, data, noise_by_subcarrier(idle), 2 * np.pi * carrier_drift * elapsed
-    )
-
-    known = _known_clues(heard)
-    phases = _common_phases(heard, known, _response(heard, known[:1], np.zeros((len(data), plan.windows.size))))
-    return _equalise(heard, _response(heard, known[:1], phases), phases)
-
-
-def training_looks(spectra: Array, request: CodedFrames, indices: Array) -> Array:
-    """[frame, training symbol, used subcarrier], with what was sent divided out."""
-    plan = numerology(request.frame)
-    training = spectra[:, _TRAINING].take(plan.used, axis=-1)
-    training[:, :2] *= plan.long_training
-    training[:, 2:] *= headers(request)[indices].conj()
-    return np.asarray(training)
-
-
-def refine(reception: Reception, means: Array, variances: Array) -> Reception:
-    """Estimate phase and channel again, with a decoder's beliefs [frame, data point] as further pilots.
-
-    A belief must not rest on its own received symbol, or it would only confirm the old estimate.
-    """
-    heard, shape = reception.heard, reception.heard.data.shape
-    # What the decoder does not know of a symbol is noise to the estimate.
-    trust = 1 / (1 + variances / reception.noise)
-    decoded = _Clue(
-        _PAYLOAD,
-        heard.timing.plan.data,
-        heard.data * (trust * means.conj()).reshape(shape),
-        (trust * power(means)).reshape(shape),
-    )
-    clues = [*_known_clues(heard), decoded]
-    phases = _common_phases(heard, clues, reception.response)
-    return _equalise(heard, _response(heard, clues, phases), phases)
-
-
-def _known_clues(heard: _Heard) -> list[_Clue]:
-    one = np.ones((1, 1, 1), np.float32)
-    return [
-        _Clue(_TRAINING, slice(None), heard.training, one),
-        _Clue(_PAYLOAD, heard.timing.plan.pilots, heard.pilots, one),
-    ]
-
-
-def _common_phases(heard: _Heard, clues: list[_Clue], response: Array) -> Array:
-    shape = (len(response), heard.drift.size)
-    correlations, strengths = np.zeros(shape, complex), np.zeros(shape)
-    matched, gains = (response / heard.noise)[:, None], (power(response) / heard.noise)[:, None]
-    for clue in clues:
-        correlations[:, clue.windows] += np.vecdot(matched[..., clue.places], clue.weighted)
-        strengths[:, clue.windows] += (gains[..., clue.places] * clue.weights).sum(axis=-1)
-    return smooth_phase(correlations, strengths)
-
-
-def _response(heard: _Heard, clues: list[_Clue], phases: Array) -> Array:
-    shape, unturn = (len(phases), heard.noise.size), phasor(-phases / (2 * np.pi))[:, None]
-    sums, weights = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
-    for clue in clues:
-        sums[:, clue.places] += (unturn[..., clue.windows] @ clue.weighted)[:, 0]
-        weights[:, clue.places] += np.broadcast_to(clue.weights, clue.weighted.shape).sum(axis=1)
-    # Scaled so that all frames are equally noisy, as the denoiser assumes.
-    scales = 1 / np.sqrt((1 / weights).mean(axis=1, keepdims=True))
-    timing = heard.timing
-    return np.asarray(
-        denoise_responses(sums / weights * scales, heard.noise.mean(), timing.plan, timing.advance) / scales
-    )
-
-
-def _equalise(heard: _Heard, response: Array, phases: Array) -> Reception:
-    plan, unturn = heard.timing.plan, phasor(-phases[:, _PAYLOAD, None] / (2 * np.pi))
-    pilot_errors = heard.pilots * unturn - response[:, None, plan.pilots]
-    distortion = max(0.0, mean_power(pilot_errors) - float(heard.noise[plan.pilots].mean()))
-    gains = power(response[:, plan.data]) + np.float32(1e-10 * heard.levels.signal + 1e-30)
-    symbols = heard.data * unturn
-    symbols *= (response[:, plan.data].conj() / gains)[:, None]
-    # Distortion arises in the transmitter or scales with the signal, so equalising leaves it flat.
-    error_power = heard.noise[plan.data] / gains + distortion / (mean_power(response[:, plan.pilots]) + 1e-30)
-    error_power = error_power.clip(MIN_NOISE_LEVEL, MAX_NOISE_LEVEL).astype(np.float32)
-    noise, levels = np.tile(error_power, plan.frame.payload_symbols), replace(heard.levels, distortion=distortion)
-    return Reception(
-        heard.indices,
-        symbols.reshape(len(phases), -1),
-        noise,
-        response,
-        phases + heard.drift,
-        heard.timing,
-        levels,
-        heard,
-    )
+    """Synchronise, estimate the channel and combine all antennas of [antenna, sample]. None if no frame is found."""
+    found = frames_in(samples, request)
+    return equalise(found) if found else None

@@ -1,6 +1,7 @@
 """Small operations on complex samples that transmitter, simulator and receiver all need."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,8 +9,13 @@ from numpy.typing import ArrayLike
 from testbed.captures.schema import Array
 
 
+def power_of(values: Any) -> Any:
+    """Of each element of an array or a tensor."""
+    return values.real**2 + values.imag**2
+
+
 def power(values: Array) -> Array:
-    return np.asarray(values.real**2 + values.imag**2)
+    return np.asarray(power_of(values))
 
 
 def mean_power(values: Array) -> float:

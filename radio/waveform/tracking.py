@@ -53,10 +53,10 @@ def _kalman_smoother(correlations: Array, strengths: Array, wander: float) -> tu
         phase, variance = np.angle(correlations[frame, 0]), 1.0
         for symbol in range(phases.shape[1]):
             seen, strength = correlations[frame, symbol], strengths[frame, symbol]
-            surprise = (seen.imag * np.cos(phase) - seen.real * np.sin(phase)) / strength
+            innovation = (seen.imag * np.cos(phase) - seen.real * np.sin(phase)) / strength
             total = variance + 0.5 / strength
-            misfit += np.log(total) + surprise**2 / total
-            phase += surprise * variance / total
+            misfit += np.log(total) + innovation**2 / total
+            phase += innovation * variance / total
             variances[symbol] = variance * 0.5 / strength / total
             phases[frame, symbol] = phase
             variance = variances[symbol] + wander

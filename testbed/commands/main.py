@@ -8,9 +8,19 @@ import typer
 
 from testbed.captures.errors import ConfigError, TestbedError
 from testbed.commands import campaign, monitor, onebit, recordings
-from testbed.commands.options import DEFAULT_CONFIG, Captures, ConfigFile, Out, Overrides, load, run_and_print
+from testbed.commands.options import (
+    DEFAULT_CONFIG,
+    Captures,
+    CommandsWithPlugins,
+    ConfigFile,
+    Out,
+    Overrides,
+    load,
+    run_and_print,
+)
 
 app = typer.Typer(
+    cls=CommandsWithPlugins,
     help="Learn radio links over the air: OFDM autoencoders and one-bit massive MIMO channel estimation.",
     no_args_is_help=True,
     add_completion=False,
@@ -65,7 +75,9 @@ def capture(config: ConfigFile = None, overrides: Overrides = None, out: Out = N
 
 @app.command()
 def train(
-    setup: Annotated[str | None, typer.Argument(help="nn-rx, sim, rl, wgan or twin. Default: training.setup.")] = None,
+    setup: Annotated[
+        str | None, typer.Argument(help="nn-rx, sim, rl, wgan, twin or your own. Default: training.setup.")
+    ] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     out: Out = None,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 if TYPE_CHECKING:
     from testbed.config.schema import Config
@@ -19,6 +20,38 @@ Out = Annotated[Path | None, typer.Option(help="Run folder. Default: a new one u
 Captures = Annotated[Path | None, typer.Option(help="Use the captures in this folder, and open no radio.")]
 
 DEFAULT_CONFIG = Path("config.toml")
+
+
+def _load_plugins(paths: list[Path] | None) -> None:
+    if paths:
+        from testbed.config.plugins import load_plugins
+
+        load_plugins(paths)
+
+
+_PLUGIN = typer.Option(
+    "--plugin",
+    metavar="FILE.py",
+    help="Run this file first, so that it registers your own setups, channel models or estimators. Repeatable.",
+    callback=_load_plugins,
+    expose_value=False,
+)
+_template = typer.Typer(add_completion=False)
+
+
+@_template.command()
+def _with_plugins(plugin: Annotated[list[Path] | None, _PLUGIN] = None) -> None:
+    """Never run: Typer builds the flag from this signature."""
+
+
+class CommandsWithPlugins(TyperGroup):
+    """Gives every command the --plugin flag."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        flags = typer.main.get_command(_template).params
+        for command in self.commands.values():
+            command.params += flags
 
 
 def load(file: Path | None, overrides: list[str] | None) -> "Config":

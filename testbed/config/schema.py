@@ -12,7 +12,7 @@ from testbed.config.compare import CompareSettings
 from testbed.config.link import LinkSettings
 from testbed.config.monitor import MonitorSettings
 from testbed.config.onebit import OneBitSettings
-from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings, threshold_snr_db
+from testbed.models.autoencoder.settings import AutoencoderSettings, Design, TrainingSettings, threshold_snr_db
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.radio.settings import FrontEndSettings, RadioSettings
 from testbed.radio.simulator.settings import SimSettings
@@ -89,6 +89,10 @@ class Config(Schema):
     def given(self) -> dict[str, Any]:
         """The dotted keys that were set, with their values."""
         return dict(self._given)
+
+    @property
+    def design(self) -> Design:
+        return Design(frame=self.frame, code=self.code, settings=self.autoencoder)
 
     @property
     def training_snr_db(self) -> float:

@@ -15,6 +15,7 @@ from testbed.captures.request import CodedFrames, Request
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.link.stations import open_station
+from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.station import Station
 from testbed.radio.waveform.signals import complex_noise
 from testbed.radio.waveform.streams import Key, derive_seed
@@ -45,16 +46,12 @@ class Bench:
         """Different keys give unrelated seeds, which is what keeps training and evaluation apart."""
         return derive_seed(self.config.seed, *keys)
 
-    def frames(self, constellation: Array, count: int, seed: int, **options: Any) -> CodedFrames:
-        config = self.config
-        return CodedFrames(
-            constellation=constellation,
-            count=count,
-            seed=seed,
-            frame=config.frame,
-            code=config.code,
-            **options,
-        )
+    def frames(self, transmitter: Array | Modulator, count: int, seed: int, **options: Any) -> CodedFrames:
+        """From a table of points, or from any other transmitter."""
+        options |= {"count": count, "seed": seed, "frame": self.config.frame, "code": self.config.code}
+        if isinstance(transmitter, Modulator):
+            return transmitter.request(**options)
+        return CodedFrames(constellation=transmitter, **options)
 
     def measure(self, request: Request, keep_as: str | None = None) -> Capture:
         """What an interrupted run had already measured and kept is not measured again."""

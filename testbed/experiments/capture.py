@@ -7,7 +7,7 @@ from testbed.captures.request import RawWaveform
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.estimation import soundings
-from testbed.experiments.training.frame_data import NO_FRAMES
+from testbed.experiments.frames import NO_FRAMES
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.synchronisation import locate

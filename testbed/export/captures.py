@@ -1,7 +1,6 @@
 """Captures for those who cannot rebuild from a request what was sent."""
 
 import io
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,28 +14,12 @@ from testbed.captures.files import write_whole
 from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
-from testbed.experiments.training.frame_data import held_out_count
 from testbed.export.redaction import Redactor
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payload_span, sounding_symbols, waveform_of
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.synchronisation import locate
-
-
-def splits_of(paths: list[Path], experiment: str | None) -> list[str]:
-    """For the captures of one run, in name order: what the run did with each, or what `train --captures` would."""
-    if experiment in ("capture", None):
-        # The turns of one sounding stay together.
-        takes = [re.sub(r"-user\d+$", "", str(path.with_suffix(""))) for path in paths]
-        distinct = list(dict.fromkeys(takes))
-        held_out = set(distinct[-held_out_count(len(distinct)) :] if len(distinct) > 1 else [])
-        return ["test" if take in held_out else "train" for take in takes]
-    # Nothing is ever tuned on the captures that a run holds out: they only score it.
-    return [
-        "test" if path.parent.name in ("evaluation", "soundings") or path.name.startswith("held-out-") else "train"
-        for path in paths
-    ]
 
 
 def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames | Sounding | None:

@@ -17,7 +17,8 @@ from jinja2 import Template
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.files import write_csv, write_json, write_whole
 from testbed.captures.schema import Array
-from testbed.export.captures import export_capture, splits_of
+from testbed.experiments.training.stored import splits_of
+from testbed.export.captures import export_capture
 from testbed.export.constellations import write_constellation
 from testbed.export.documents import read_documents, write_document
 from testbed.export.redaction import Redactor

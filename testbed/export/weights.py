@@ -1,31 +1,25 @@
 """Weights for plain torch."""
 
 import io
-import json
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
-from testbed.captures.errors import DataError
 from testbed.captures.files import write_json, write_whole
 from testbed.export.redaction import Redactor
+from testbed.run_files.tensors import read_description, write_tensors
 
 
 def export_weights(source: Path, target: Path, redactor: Redactor) -> dict[str, Any]:
     """Write the same tensors as .safetensors and as .pt, and their description as .json. Returns its summary."""
     import torch
-    from safetensors.torch import save
 
-    try:
-        with safe_open(source, "pt") as file:
-            description: dict[str, Any] = redactor.value(json.loads(file.metadata()["testbed"]))
-            tensors, summary = file.get_tensors(), dict(description["summary"])
-    except (KeyError, TypeError, ValueError, SafetensorError) as error:
-        raise DataError(f"Cannot export the weights {source}: {error}. Restore the file, or remove it.") from error
-    write_whole(target, save(tensors, {"testbed": json.dumps(description)}))
-    write_json(target.with_suffix(".json"), description)
+    from testbed.run_files.weights import read_weights
+
+    tensors, description = read_weights(source)
+    description = redactor.value(description)
+    write_tensors(target, tensors, description)
+    write_json(target.with_suffix(".json"), read_description(target))
     # Only tensors, so that it opens with weights_only=True.
     torch.save(dict(tensors), state := io.BytesIO())
     write_whole(target.with_suffix(".pt"), state.getvalue())
-    return summary
+    return dict(description["summary"])

@@ -18,6 +18,7 @@ TINY = {
     "training.offline_steps": 4,
     "training.tuning_captures": 1,
     "training.warmup_steps": 4,
+    "training.receiver_steps": 4,
     "channel_model.captures": 1,
     "channel_model.steps": 4,
     "channel_model.held_out_captures": 1,

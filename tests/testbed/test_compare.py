@@ -8,7 +8,7 @@ from helpers import ROOT, TINY, frames, measure
 import testbed
 from testbed.experiments.comparison.error_counting import Tally
 from testbed.models.autoencoder.setups import SETUPS
-from testbed.models.decoding.frames import Decoded, decode_frames
+from testbed.models.transceiver.chain import Decoded, decode_frames
 from testbed.radio.station import LocalStation
 from testbed.radio.waveform import payload
 from testbed.radio.waveform.receiver import receive

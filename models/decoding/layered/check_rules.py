@@ -1,4 +1,4 @@
-"""What a parity check tells each of its bits, in 8-bit or in floating-point arithmetic."""
+"""The check-node update, in 8-bit or in floating-point arithmetic."""
 
 from functools import reduce
 from itertools import accumulate
@@ -11,7 +11,8 @@ from testbed.models.decoding.layered.lanes import Lanes
 class EightBit:
     """Approximate min* (Jones and others, 2003).
 
-    The least reliable bit hears the sum-product of the others. All the rest hear that of the whole check.
+    The least reliable bit gets the box-plus of the others. All the rest get that of the whole check. LLRs are
+    rounded to multiples of 0.2.
     """
 
     STEPS_PER_LLR = 5
@@ -30,22 +31,22 @@ class EightBit:
         return a.do("xor", b)
 
     @classmethod
-    def update(cls, heard: list[Lanes]) -> list[tuple[Lanes, Lanes]]:
+    def update(cls, variable_to_check: list[Lanes]) -> list[tuple[Lanes, Lanes]]:
         """Each bit's new belief, and the message in it: no more than the belief had room for."""
-        sizes = [_signed_like(each, each) for each in heard]
+        sizes = [_signed_like(each, each) for each in variable_to_check]
         least, rest = cls._least_and_rest(sizes)
         assert rest is not None
         whole = cls._box_plus(least, rest).call("umax", _mean(least, least.constant(0)))
-        parity = reduce(cls.parity, heard)
+        parity = reduce(cls.parity, variable_to_check)
         # Positive where the check holds, and so confirms each of its bits.
         whole, rest = (_signed_like(each.call("umin", cls.MAX_MESSAGE), parity) for each in (whole, rest))
         beliefs = [
             _signed_like(
                 size.call("sadd.sat", size.compare("==", least).choose(rest, whole)).call("smin", cls.MAX_BELIEF), own
             )
-            for own, size in zip(heard, sizes, strict=True)
+            for own, size in zip(variable_to_check, sizes, strict=True)
         ]
-        return [(belief, belief.do("sub", own)) for own, belief in zip(heard, beliefs, strict=True)]
+        return [(belief, belief.do("sub", own)) for own, belief in zip(variable_to_check, beliefs, strict=True)]
 
     @classmethod
     def _least_and_rest(cls, sizes: list[Lanes]) -> tuple[Lanes, Lanes | None]:
@@ -87,10 +88,13 @@ class SumProduct:
         return bits_a.do("xor", bits_b.do("and_", -(2**31))).cast("bitcast", ir.FloatType())
 
     @classmethod
-    def update(cls, heard: list[Lanes]) -> list[tuple[Lanes, Lanes]]:
-        before, after = list(accumulate(heard[:-1], cls._box_plus)), list(accumulate(heard[:0:-1], cls._box_plus))[::-1]
+    def update(cls, variable_to_check: list[Lanes]) -> list[tuple[Lanes, Lanes]]:
+        before, after = (
+            list(accumulate(variable_to_check[:-1], cls._box_plus)),
+            list(accumulate(variable_to_check[:0:-1], cls._box_plus))[::-1],
+        )
         replies = [after[0], *map(cls._box_plus, before, after[1:]), before[-1]]
-        return [(own.do("fadd", reply), reply) for own, reply in zip(heard, replies, strict=True)]
+        return [(own.do("fadd", reply), reply) for own, reply in zip(variable_to_check, replies, strict=True)]
 
     @classmethod
     def _box_plus(cls, a: Lanes, b: Lanes) -> Lanes:

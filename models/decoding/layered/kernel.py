@@ -16,11 +16,11 @@ from testbed.radio.waveform.ldpc import parity_checks
 # Numba renews its cache when this file changes, but not when the files that write the instructions do.
 _WRITERS = ("check_rules.py", "lanes.py", "layers.py")
 _ALIGNMENT = 64
-_FAINT, _MAX_DOUBLINGS = 0.75, 100
+_MAX_ENTROPY, _MAX_DOUBLINGS = 0.75, 100
 
 
 @compiled
-def _doubt(llrs: Array, scale: np.float32) -> np.float32:
+def _mean_entropy(llrs: Array, scale: np.float32) -> np.float32:
     """Roughly the mean entropy of bits with these LLRs, once scaled. NaN if one is."""
     total, slope = np.float32(0), scale * np.float32(1 / 8)
     for index in range(llrs.size):
@@ -34,22 +34,22 @@ def _doubt(llrs: Array, scale: np.float32) -> np.float32:
 def _fitting_scale(llrs: Array, redundancy: float) -> np.float32:
     """The factor that brings a word into the range of 8 bits: 1, unless its LLRs are far too sure or too faint.
 
-    A word is scaled down only while the doubt that it then shows is well within what the code can resolve.
+    A word is scaled down only while the entropy that it then shows is well within what the code can resolve.
     """
     scale, wanted = np.float32(1), np.float32(0.6 * redundancy)
-    doubt = _doubt(llrs, scale)
-    if doubt != doubt:
-        return doubt
-    if doubt > _FAINT:
+    entropy = _mean_entropy(llrs, scale)
+    if entropy != entropy:
+        return entropy
+    if entropy > _MAX_ENTROPY:
         for _ in range(_MAX_DOUBLINGS):
             scale *= np.float32(2)
-            if _doubt(llrs, scale) < 0.9 * redundancy:
+            if _mean_entropy(llrs, scale) < 0.9 * redundancy:
                 break
         return scale
-    while doubt < wanted and scale > 2.0**-24:
-        halved = _doubt(llrs, scale * np.float32(0.5))
-        scale *= np.float32(1 - 0.5 * min(1.0, float((wanted - doubt) / (halved - doubt + 1e-9))))
-        doubt = halved
+    while entropy < wanted and scale > 2.0**-24:
+        halved = _mean_entropy(llrs, scale * np.float32(0.5))
+        scale *= np.float32(1 - 0.5 * min(1.0, float((wanted - entropy) / (halved - entropy + 1e-9))))
+        entropy = halved
     return scale
 
 

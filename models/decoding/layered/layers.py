@@ -25,7 +25,7 @@ def message_count(code: ParityChecks) -> int:
     return sum(row.shape[1] for row in code.rows) * lane_count(code)
 
 
-class _Words:
+class _Schedule:
     """Each block column of beliefs stays in the rotation of the layer that used it last."""
 
     def __init__(self, code: ParityChecks, builder: Any, beliefs: list[Any], eight_bit: bool) -> None:
@@ -39,11 +39,13 @@ class _Words:
         edges = 0
         for layer in self._layers:
             places, edges = [(edges + edge) * self._count for edge in range(len(layer))], edges + len(layer)
-            heard = [
+            variable_to_check = [
                 self._rule.subtract(self._column(*edge), Lanes.load(self._builder, messages, place, self._count))
                 for edge, place in zip(layer, places, strict=True)
             ]
-            for (index, shift), place, (belief, message) in zip(layer, places, self._rule.update(heard), strict=True):
+            for (index, shift), place, (belief, message) in zip(
+                layer, places, self._rule.update(variable_to_check), strict=True
+            ):
                 message.store(messages, place)
                 self._columns[index] = shift, belief
         # In rising order, each column overwrites the spare lanes of the one before.
@@ -74,17 +76,17 @@ def _emitter(n: Any, rate: Any, action: Callable[..., Any]) -> Callable[..., Any
             [context.make_array(array)(context, builder, each).data for each in unpack_tuple(builder, group)]
             for group in args[2:]
         )
-        return action(_Words(code, builder, beliefs, array.dtype == types.int8), *others)
+        return action(_Schedule(code, builder, beliefs, array.dtype == types.int8), *others)
 
     return emit
 
 
 def _iterate(_: Any, n: Any, rate: Any, beliefs: Any, messages: Any) -> Any:
-    return types.none(n, rate, beliefs, messages), _emitter(n, rate, _Words.iterate)
+    return types.none(n, rate, beliefs, messages), _emitter(n, rate, _Schedule.iterate)
 
 
 def _passes(_: Any, n: Any, rate: Any, beliefs: Any) -> Any:
-    return types.boolean(n, rate, beliefs), _emitter(n, rate, _Words.passes)
+    return types.boolean(n, rate, beliefs), _emitter(n, rate, _Schedule.passes)
 
 
 # `n` and `rate` must be constants. The others are tuples with an array for each word that goes side by side:

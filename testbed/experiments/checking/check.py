@@ -12,13 +12,12 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.checking.advice import advise
 from testbed.experiments.comparison.error_counting import Tally
-from testbed.models.decoding.frames import decode_frames, exact_transceiver
+from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
 from testbed.radio.station import CLIPPING, RejectedCapture, StationInfo, short_sounding
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.radio.waveform.signals import decibels, mean_power, power
 from testbed.radio.waveform.sounding import receive_sounding
@@ -87,8 +86,8 @@ def link_figures(
     assert isinstance(request, CodedFrames)
     rate, reception = settings.sample_rate_hz, receive(samples, request)
 
-    tally, layout = Tally(), block_layout(request.code, request.bits_per_symbol)
-    decoded = decode_frames(reception, layout, exact_transceiver(request.constellation), config.autoencoder)
+    tally = Tally()
+    decoded = exact_transceiver(request.constellation).decode(reception, request, config.autoencoder)
     tally.count(request, decoded)
     interference = diagnosis.find_interference(idle)
     heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))

@@ -11,11 +11,11 @@ from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.comparison import contenders
 from testbed.experiments.comparison.error_counting import Point, Tally, measure_point, pooled
 from testbed.experiments.comparison.error_curves import summarise
-from testbed.experiments.training.frame_data import NO_FRAMES, frames_request
+from testbed.experiments.frames import NO_FRAMES, frames_request
 from testbed.models import statistics
 from testbed.models.autoencoder.settings import threshold_snr_db
 from testbed.models.decoding.counting import DECODERS
-from testbed.models.decoding.frames import Transceiver
+from testbed.models.transceiver.chain import Transceiver
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.levels import Levels
 from testbed.radio.waveform.receiver import receive
@@ -36,8 +36,7 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 def run(bench: Bench) -> dict[str, Any]:
     config = bench.config
-    # Again, since a campaign may have prepared this in another process, or others since.
-    contenders.register_own_constellations(config)
+    contenders.check(bench)
     link = _calibrate(bench, "before training")
     if (highest := max(config.compare.snr_db or [-np.inf])) > link.snr_db + _SNR_TOLERANCE_DB:
         raise ConfigError(

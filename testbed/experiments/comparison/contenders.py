@@ -8,17 +8,19 @@ from testbed.captures.recordings.constellations import read_constellation
 from testbed.config.loading import load_config, with_defaults
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.training.train import check_setup, train_setup
-from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, LearnedSetup, register_setup
-from testbed.models.decoding.frames import Transceiver
+from testbed.experiments.training.checks import dry_run, named_setup
+from testbed.experiments.training.sources import open_source
+from testbed.experiments.training.train import train_setup
+from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, register_setup
 from testbed.models.names import free_name
+from testbed.models.transceiver.chain import Transceiver
 
 
 def _stored_weights(folder: Path, name: str) -> list[Path]:
     return sorted(folder.rglob(f"{name}.safetensors"))
 
 
-def register_own_constellations(config: Config) -> dict[str, int]:
+def _register_own_constellations(config: Config) -> dict[str, int]:
     """Each one's name and bits a symbol."""
     sizes = {}
     for file in config.compare.constellation_files:
@@ -30,21 +32,25 @@ def register_own_constellations(config: Config) -> dict[str, int]:
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
-    own = register_own_constellations(config)
+    own = _register_own_constellations(config)
     for bits in own.values():
         config = with_defaults(config, {"autoencoder.bits_per_symbol": bits})
     config = _with_stored_weights(config, inputs)
     for name in own:
-        check_setup(config, name, "compare.constellation_files")
+        named_setup(config, name, "compare.constellation_files")
     setups = list(dict.fromkeys([*config.compare.setups, *own]))
     return load_config(config, {"compare.setups": setups}) if own else config
 
 
 def _with_stored_weights(config: Config, inputs: Inputs) -> Config:
     names = config.compare.setups
-    learned = [name for name in names if isinstance(check_setup(config, name, "compare.setups"), LearnedSetup)]
+    learned = [name for name in names if named_setup(config, name, "compare.setups").trained_by]
     if inputs.weights is None:
         return config
+    if "compare.setups" not in config.given:
+        stems = (path.stem for path in _stored_weights(inputs.weights, "[!.]*") if path.parent.name == "weights")
+        own = [name for name in dict.fromkeys(stems) if name not in names and not name.endswith("-channel")]
+        names, learned = names + own, learned + [name for name in own if named_setup(config, name, str(inputs.weights))]
     found = {name: _stored_weights(inputs.weights, name) for name in learned}
     if not any(found.values()) or ("compare.setups" in config.given and not all(found.values())):
         missing = ", ".join(f"{name}.safetensors" for name, paths in found.items() if not paths) or "weights in use"
@@ -59,14 +65,31 @@ def _with_stored_weights(config: Config, inputs: Inputs) -> Config:
             )
     from testbed.run_files.weights import load_autoencoder
 
-    bits = load_autoencoder(next(paths[0] for paths in found.values() if paths))[0].bits
+    design = load_autoencoder(next(paths[0] for paths in found.values() if paths))[0].design
     stored = [name for name in names if found.get(name, True)]
-    return with_defaults(config, {"compare.setups": stored, "autoencoder.bits_per_symbol": bits})
+    formats = {"frame": design.frame.model_dump(), "code": design.code.model_dump()}
+    return with_defaults(config, formats | {"compare.setups": stored, "autoencoder.bits_per_symbol": design.bits})
+
+
+def _weights_of(bench: Bench, name: str) -> Path | None:
+    folder = bench.inputs.weights
+    return next(iter(_stored_weights(folder, name)), None) if folder and SETUPS[name].trained_by else None
+
+
+def check(bench: Bench) -> None:
+    """Before any airtime is spent."""
+    # Again, since a campaign may have prepared this in another process, or others since.
+    _register_own_constellations(bench.config)
+    for name in bench.config.compare.setups:
+        dry_run(bench, name, open_source(bench, name).antennas, _weights_of(bench, name))
 
 
 def obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
-    if bench.inputs.weights is None or not isinstance(SETUPS[name], LearnedSetup):
+    if (path := _weights_of(bench, name)) is None:
         return train_setup(bench, name)
     from testbed.experiments.training.learning import load_trained
+    from testbed.run_files.weights import save_setup
 
-    return load_trained(bench, name, _stored_weights(bench.inputs.weights, name)[0])
+    model, summary = load_trained(bench.config, path)
+    save_setup(bench.folder.weights(name), model, summary)
+    return model.transceiver(bench.config.autoencoder.decoder), summary

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.request import CodedFrames
-from testbed.captures.schema import Array
 from testbed.config.compare import CompareSettings
 from testbed.experiments.bench import Bench, with_noise
-from testbed.models.decoding.frames import Decoded, Transceiver, decode_frames, decode_own_waveform
 from testbed.models.statistics import ErrorCount
+from testbed.models.transceiver.chain import Decoded, Transceiver
 from testbed.radio.waveform.levels import Levels, measure_levels
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.receiver import receive
@@ -76,36 +75,28 @@ def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Leve
     backoff_db = max(0.0, link.snr_db - snr_db) if settings.sweep == "gain" else 0.0
     tallies, signal, noise = {name: Tally() for name in transceivers}, 0.0, 0.0
 
-    def decode(samples: Array, request: CodedFrames, names: list[str], factor: float) -> list[Decoded]:
-        if transceivers[names[0]].waveform:
-            return [
-                decode_own_waveform(samples, request, factor, transceivers[name], config.autoencoder) for name in names
-            ]
-        reception = receive(samples, request)
-        return [decode_frames(reception, layout, transceivers[name], config.autoencoder) for name in names]
-
     for turn in track(range(math.ceil(settings.blocks / (frames * blocks_per_frame))), f"Errors at {snr_db:.2f} dB"):
         # Setups that send the same signal share a capture. All share payloads and added noise, so
         # differences are paired.
-        senders: dict[tuple[bytes, int], list[str]] = {}
+        senders: dict[str, list[str]] = {}
         for name, each in transceivers.items():
             if not tallies[name].is_enough(settings):
-                senders.setdefault((each.constellation.tobytes(), id(each.waveform)), []).append(name)
+                senders.setdefault(each.modulator.sha256, []).append(name)
         if not senders:
             break
         key = ("evaluation", f"{snr_db:.3f}", turn)
         keep, jobs, orders = turn == 0 or config.output.keep_captures == "all", [], []
         for names in list(senders.values())[:: -1 if turn % 2 else 1]:
             sender = transceivers[names[0]]
-            request = bench.frames(sender.constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db)
-            sent, factor = sender.waveform.request(request) if sender.waveform else (request, 1.0)
-            jobs.append((request, names, factor))
-            orders.append((sent, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None))
-        for (request, names, factor), capture in zip(jobs, bench.measure_each(orders), strict=True):
+            request = bench.frames(sender.modulator, frames, bench.seed(*key), gain_backoff_db=backoff_db)
+            jobs.append((request, names))
+            orders.append((request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None))
+        for (request, names), capture in zip(jobs, bench.measure_each(orders), strict=True):
             samples = capture.samples[:1]
             if levels := measure_levels(samples, request):
                 signal, noise = signal + levels.signal, noise + levels.noise + added_noise
             samples = with_noise(samples, added_noise, bench.seed("added noise", *key))
-            for name, decoded in zip(names, decode(samples, request, names, factor), strict=True):
-                tallies[name].count(request, decoded)
+            reception = receive(samples, request)
+            for name in names:
+                tallies[name].count(request, transceivers[name].decode(reception, request, config.autoencoder))
     return Point(decibels(signal / noise) if noise else snr_db, tallies)

@@ -14,24 +14,27 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.fitting.pairing import pair_up, require_signal
 from testbed.experiments.fitting.prediction import measured_errors, predicted_errors
-from testbed.experiments.training.frame_data import adopt_stored_format, open_source, pairs_of
+from testbed.experiments.frames import all_found_in
 from testbed.experiments.training.loop import TrainingLoop
+from testbed.experiments.training.sources import open_source
+from testbed.experiments.training.stored import adopt_stored_format
 from testbed.models.channels.fitting import (
     CHANNEL_MODELS,
     ChannelFitting,
     as_frames,
     join_pairs,
     new_channel_model,
+    pairs_of,
 )
 from testbed.models.channels.scoring import score, split_pairs
 from testbed.models.names import look_up
 from testbed.models.torch_tools import choose_device
-from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal, SamplePairs
+from testbed.models.trainer import Proposal, SamplePairs
+from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.waveform.constellation import qam
-from testbed.run_files.checkpoint import Record
 from testbed.run_files.folder import RunFolder
 from testbed.run_files.progress import reporting_to, track
-from testbed.run_files.weights import save_model
+from testbed.run_files.weights import save_channel_model
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
@@ -65,11 +68,11 @@ def run(bench: Bench) -> dict[str, Any]:
         bench.folder.note_source(f"the recording {path.name}")
         return _fit(bench, *split_pairs(pairs, settings.held_out), sample_rate_hz, [])
     source = open_source(bench, "data")
-    proposal = Proposal(qam(config.autoencoder.bits_per_symbol), FRAMES_PER_CAPTURE, time_domain=True)
+    proposal = Proposal(Modulator.of(qam(config.autoencoder.bits_per_symbol)), any_transmitter=True)
     fetched = (source.fetch(proposal, "channel", step) for step in track(range(settings.captures), "Measuring"))
-    training = join_pairs([pairs_of(capture) for capture in fetched if capture])
+    training = join_pairs(list(map(pairs_of, all_found_in([capture for capture in fetched if capture]))))
     captures = source.held_out(proposal, "channel", settings.held_out_captures)
-    held_out = join_pairs(list(map(pairs_of, captures)))
+    held_out = join_pairs(list(map(pairs_of, all_found_in(captures))))
     return _fit(bench, training, held_out, captures[0].settings.sample_rate_hz, captures)
 
 
@@ -102,8 +105,8 @@ def _fit(
     scores = {}
     for kind in settings.kinds:
         model = new_channel_model(kind, settings, config.seed, choose_device(config.training.device))
-        record = TrainingLoop(bench, kind, [ChannelFitting(model, config.seed, training)], None, Record()).run()
-        save_model(bench.folder.weights(f"{kind}-channel"), model, {})
+        record = TrainingLoop(bench, kind, [ChannelFitting(model, config.seed, training)]).run()
+        save_channel_model(bench.folder.weights(f"{kind}-channel"), model)
         scores[kind] = score(model, held_out) | {"sample_rate_hz": sample_rate_hz, "history": record.history()}
         if measured:
             predicted = predicted_errors(bench, model, captures, measured["snr_db"])

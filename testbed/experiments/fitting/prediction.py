@@ -9,12 +9,11 @@ from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.experiments.bench import Bench, with_noise
 from testbed.experiments.comparison.error_counting import Tally, pooled
-from testbed.experiments.training.frame_data import frames_request
+from testbed.experiments.frames import frames_request
 from testbed.models.channels.fitting import ChannelModel
-from testbed.models.decoding.frames import decode_frames, exact_transceiver
+from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio.station import capture_length
 from testbed.radio.waveform.framing import waveform_of
-from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.receiver import receive
 
 # A few captures can only tell rates apart where errors are plentiful.
@@ -29,11 +28,9 @@ def _block_errors(bench: Bench, heard: Heard, snr_db: float) -> dict[str, Any]:
     added, tally = pooled(levels).noise_to_reach(snr_db) if levels else 0.0, Tally()
     for index, (request, samples) in enumerate(heard):
         reception = receive(with_noise(samples, added, bench.seed("prediction", index)), request)
-        layout, transceiver = (
-            block_layout(request.code, request.bits_per_symbol),
-            exact_transceiver(request.constellation),
+        tally.count(
+            request, exact_transceiver(request.constellation).decode(reception, request, bench.config.autoencoder)
         )
-        tally.count(request, decode_frames(reception, layout, transceiver, bench.config.autoencoder))
     return {"snr_db": snr_db, "block_error_rate": tally.blocks.rate, "interval": tally.blocks.interval()}
 
 

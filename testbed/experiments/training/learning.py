@@ -1,73 +1,106 @@
-"""Training a learned setup, or loading one, and scoring it on captures that it never saw."""
+"""Training a setup that has weights, and everything else about setups that needs torch."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from testbed.captures.errors import ConfigError, DataError, TrainingError
+from testbed.config.schema import Config
 from testbed.experiments.bench import Bench
-from testbed.experiments.training.frame_data import Source, pairs_of
+from testbed.experiments.frames import all_found_in
 from testbed.experiments.training.loop import TrainingLoop
-from testbed.models.autoencoder.networks import Autoencoder
-from testbed.models.autoencoder.offline import WarmUp, bmi_in_gaussian_noise
-from testbed.models.autoencoder.over_the_air import ReceiverTuning
+from testbed.experiments.training.sources import Source
+from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
+from testbed.models.autoencoder.methods import require_trainable, trainers_of
+from testbed.models.autoencoder.offline import losses_in_white_noise
 from testbed.models.autoencoder.plan import TrainingPlan
-from testbed.models.autoencoder.setups import LearnedSetup
-from testbed.models.channels.fitting import ChannelFitting, join_pairs
+from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.channels.fitting import ChannelFitting, join_pairs, pairs_of
 from testbed.models.channels.scoring import score
-from testbed.models.decoding.frames import Transceiver
-from testbed.models.torch_tools import choose_device, seeded
-from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
-from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.payload import block_layout
-from testbed.run_files.checkpoint import Record
-from testbed.run_files.weights import load_autoencoder, save_model
+from testbed.models.torch_tools import choose_device, has_collapsed, seeded
+from testbed.models.trainer import Proposal
+from testbed.models.transceiver.chain import Transceiver
+from testbed.run_files.checkpoint import TrainingRecord
+from testbed.run_files.weights import load_autoencoder, save_channel_model
 
-_LEAST_COLLAPSE_BITS = 0.25
+_NUDGE = 1e-3
 
 
-def learn(bench: Bench, name: str, setup: LearnedSetup, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
-    config, bits = bench.config, bench.config.autoencoder.bits_per_symbol
+def new_model(config: Config, name: str) -> Autoencoder:
     with seeded(config.seed, "autoencoder"):
-        model = Autoencoder(config.autoencoder).to(choose_device(config.training.device))
-    layout = block_layout(config.code, bits)
+        model = Autoencoder(name, SETUPS[name].build(config.design), config.design, SETUPS[name].parts_of)
+    return model.to(choose_device(config.training.device))
+
+
+def _new_plan(config: Config, name: str, antennas: int) -> TrainingPlan:
+    model, recipe = new_model(config, name), SETUPS[name].recipe(config.design)
     plan = TrainingPlan(
-        model,
-        layout,
-        config.frame,
-        config.training,
-        config.channel_model,
-        config.training_snr_db,
-        config.seed,
+        model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas
     )
-    trainers = [WarmUp(plan), *setup.transmitter_trainers(plan), ReceiverTuning(plan)]
-    untrained_bmi = bmi_in_gaussian_noise(plan)
-    record = TrainingLoop(bench, name, trainers, source, Record(points=model.constellation())).run()
-    record.note_sent(model.constellation())
+    # Lazy layers get their weights in their first call.
+    _bmi_in_white_noise(plan)
+    return plan
+
+
+@torch.no_grad()
+def _bmi_in_white_noise(plan: TrainingPlan) -> float:
+    objective = plan.objective(0)
+    plan.model.eval()
+    bmi = float(objective.bmi(losses_in_white_noise(plan, objective)))
+    plan.model.train()
+    return bmi
+
+
+def before_training(config: Config, name: str, antennas: int) -> Transceiver:
+    """For a dry run. Its weights are nudged, since a last layer of zeros would pass for one that ignores its input."""
+    plan = _new_plan(config, name, antennas)
+    with seeded(config.seed, "nudge"), torch.no_grad():
+        for each in weights_of(plan.model):
+            each += _NUDGE * torch.randn_like(each)
+    return plan.model.transceiver("8-bit")
+
+
+def require_learning(config: Config, name: str, antennas: int) -> None:
+    require_trainable(str(SETUPS[name].trained_by), _new_plan(config, name, antennas))
+
+
+def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
+    plan = _new_plan(bench.config, name, source.antennas)
+    model, trainers, untrained_bmi = (
+        plan.model,
+        trainers_of(str(SETUPS[name].trained_by), plan),
+        _bmi_in_white_noise(plan),
+    )
+    record = TrainingLoop(
+        bench, name, trainers, source, TrainingRecord(transmitter_sha256=model.modulator().sha256)
+    ).run()
+    record.note_sent((modulator := model.modulator()).sha256)
     if bench.inputs.captures and not record.figures:
         raise DataError(
-            f"No capture in {bench.inputs.captures} was sent with Gray QAM, so {name} has nothing to learn from."
+            f"No capture in {bench.inputs.captures} was sent by the transmitter of {name}, which is Gray QAM unless "
+            "it has a mapper or a shaper, so it has nothing to learn from."
         )
 
     summary: dict[str, Any] = {"tx_updates": record.tx_updates, "history": record.history()}
-    _require_no_collapse(name, plan, untrained_bmi, summary["history"])
+    _require_no_collapse(plan, untrained_bmi, summary["history"])
     for fitting in [trainer for trainer in trainers if isinstance(trainer, ChannelFitting)][-1:]:
-        captures = source.held_out(Proposal(qam(bits), FRAMES_PER_CAPTURE, time_domain=True), "channel", 1)
-        summary["channel_model"] = score(fitting.model, join_pairs([pairs_of(capture) for capture in captures]))
+        captures = source.held_out(Proposal(modulator, any_transmitter=True), "channel", 1)
+        summary["channel_model"] = score(fitting.model, join_pairs(list(map(pairs_of, all_found_in(captures)))))
         summary["channel_model"]["sample_rate_hz"] = captures[0].settings.sample_rate_hz
-        save_model(bench.folder.weights(f"{name}-channel"), fitting.model, {})
+        save_channel_model(bench.folder.weights(f"{name}-channel"), fitting.model)
     return model, summary
 
 
-def _require_no_collapse(name: str, plan: TrainingPlan, untrained_bmi: float, history: dict[str, Any]) -> None:
-    """Weights may diverge and stay finite. A poor link lowers only the measured BMI, and an odd one only the other."""
+def _require_no_collapse(plan: TrainingPlan, untrained_bmi: float, history: dict[str, Any]) -> None:
+    """A poor link lowers only the measured BMI, and an odd one only that in white noise."""
     seen = [value for key, rows in history.items() if key.endswith("/bmi") for _, value in rows]
-    best, final = max([untrained_bmi, *seen]), max([bmi_in_gaussian_noise(plan), *seen[-1:]])
-    if not final > best - max(best / 2, _LEAST_COLLAPSE_BITS):
+    best, final = max([untrained_bmi, *seen]), max([_bmi_in_white_noise(plan), *seen[-1:]])
+    if has_collapsed(best, final):
         raise TrainingError(
-            f"Training diverged: the BMI of {name} fell from {best:.2f} to {final:.2f} bits, so it was not stored. "
-            "Lower training.tx_learning_rate or training.rx_learning_rate."
+            f"Training diverged: the BMI of {plan.model.name} fell from {best:.2f} to {final:.2f} bits, so it was not "
+            "stored. Lower training.tx_learning_rate or training.rx_learning_rate."
         )
 
 
@@ -77,11 +110,16 @@ def predicted_bmi(summary: dict[str, Any]) -> float | None:
     return float(np.mean([value for _, value in rows[-max(1, len(rows) // 5) :]])) if rows else None
 
 
-def load_trained(bench: Bench, name: str, path: Path) -> tuple[Transceiver, dict[str, Any]]:
+def weight_count(model: Autoencoder) -> int:
+    """Real numbers in the parts that can learn."""
+    return sum(each.numel() * (1 + each.is_complex()) for each in weights_of(model))
+
+
+def load_trained(config: Config, path: Path) -> tuple[Autoencoder, dict[str, Any]]:
     model, summary = load_autoencoder(path)
-    if model.bits != (wanted := bench.config.autoencoder.bits_per_symbol):
+    if model.design.bits != (wanted := config.design.bits):
         raise ConfigError(
-            f"{path} has {model.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. Change the setting."
+            f"{path} has {model.design.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. "
+            "Change the setting."
         )
-    save_model(bench.folder.weights(name), model, summary)
-    return model.to(choose_device(bench.config.training.device)).transceiver(bench.config.autoencoder.decoder), summary
+    return model.to(choose_device(config.training.device)), {"weights": weight_count(model)} | summary

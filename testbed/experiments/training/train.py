@@ -1,40 +1,36 @@
 """`testbed train`: one setup, from nothing to stored weights."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from testbed.captures.errors import ConfigError, RadioError
+from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.training.frame_data import NO_FRAMES, Source, adopt_stored_format, blocks_of, open_source
-from testbed.models.autoencoder.setups import SETUPS, FixedSetup, LearnedSetup
-from testbed.models.decoding.frames import Transceiver
+from testbed.experiments.frames import all_found_in
+from testbed.experiments.training.checks import dry_run, named_setup, untrained
+from testbed.experiments.training.sources import Source, open_source
+from testbed.experiments.training.stored import adopt_stored_format
+from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.idd import bitwise_information
-from testbed.models.names import look_up
-from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
+from testbed.models.trainer import Proposal
+from testbed.models.transceiver.chain import Transceiver
+from testbed.models.transceiver.dry_run import seconds_per_megabit
+from testbed.models.transceiver.mapping import mapped, probe_labels
+from testbed.radio.waveform.payload import payload_of
+from testbed.radio.waveform.receiver import equalise
 from testbed.run_files.progress import say
 
 SCORING_CAPTURES = 8
-SCORING_FRAMES = FRAMES_PER_CAPTURE
-
-
-def check_setup(config: Config, name: str, key: str) -> FixedSetup | LearnedSetup:
-    setup = look_up(SETUPS, name, key)
-    if isinstance(setup, FixedSetup):
-        setup.build(config.autoencoder.bits_per_symbol)
-    else:
-        from testbed.models.torch_tools import choose_device
-
-        choose_device(config.training.device)
-    return setup
+# Decoding is timed this far above the code's threshold, where a link would be used.
+_TIMING_MARGIN_DB = 2.0
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
     config = adopt_stored_format(config, inputs.captures) if inputs.captures else config
-    setup = check_setup(config, config.training.setup, "training.setup")
-    if inputs.captures and isinstance(setup, LearnedSetup) and setup.needs_radio:
+    if named_setup(config, config.training.setup, "training.setup").trained_by == "rl" and inputs.captures:
         raise ConfigError(
             f"{config.training.setup} must send its own trials, so it cannot use --captures. "
             "Train `wgan` on them, or leave the option out."
@@ -44,57 +40,63 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 def run(bench: Bench) -> dict[str, Any]:
     name = bench.config.training.setup
-    _, summary = train_setup(bench, name)
+    dry_run(bench, name, antennas := open_source(bench, name).antennas)
+    transceiver, summary = train_setup(bench, name)
     fixed = {key: summary[key] for key in ("constellation", "tx_updates", "airtime_s", "bmi")}
-    return fixed | {"setups": {name: summary}}
+    return fixed | {"setups": {name: summary}, "seconds": decoding_seconds(bench.config, {name: transceiver}, antennas)}
+
+
+def decoding_seconds(config: Config, transceivers: Mapping[str, Transceiver], antennas: int) -> dict[str, float]:
+    """For a megabit of information, with each learned setup."""
+    conditions = config.frame, config.code, config.autoencoder, antennas, config.training_snr_db + _TIMING_MARGIN_DB
+    return {
+        name: seconds_per_megabit(each, *conditions) for name, each in transceivers.items() if SETUPS[name].trained_by
+    }
 
 
 def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
-    setup, source = SETUPS[name], open_source(bench, name)
-    if isinstance(setup, FixedSetup):
-        transceiver = setup.build(bench.config.autoencoder.bits_per_symbol)
-        summary = _describe(transceiver, source) if transceiver.waveform else _score(bench, transceiver, source)
-        return transceiver, {"tx_updates": 0} | summary
+    config, source = bench.config, open_source(bench, name)
+    if not SETUPS[name].trained_by:
+        transceiver = untrained(config, name)
+        return transceiver, {"tx_updates": 0} | _score(bench, transceiver, source)
 
-    from testbed.experiments.training.learning import learn, predicted_bmi
-    from testbed.run_files.weights import save_model
+    from testbed.experiments.training.learning import learn, predicted_bmi, weight_count
+    from testbed.run_files.weights import save_setup
 
     say(f"Training {name}")
-    model, summary = learn(bench, name, setup, source)
+    model, summary = learn(bench, name, source)
     # Stored before scoring too, so that a link that fails now does not cost the training.
-    transceiver = model.transceiver(bench.config.autoencoder.decoder)
-    summary |= _describe(transceiver, source)
-    save_model(bench.folder.weights(name), model, summary)
+    transceiver = model.transceiver(config.autoencoder.decoder)
+    summary |= {"weights": weight_count(model)} | _describe(config, transceiver, source)
+    save_setup(bench.folder.weights(name), model, summary)
     summary |= _score(bench, transceiver, source)
     if summary["bmi"] is None:
-        summary |= {
-            "bmi": predicted_bmi(summary),
-            "bmi_snr_db": bench.config.training_snr_db,
-            "bmi_is_predicted": True,
-        }
-    save_model(bench.folder.weights(name), model, summary)
+        summary |= {"bmi": predicted_bmi(summary), "bmi_snr_db": config.training_snr_db, "bmi_is_predicted": True}
+    save_setup(bench.folder.weights(name), model, summary)
     return transceiver, summary
 
 
-def _describe(transceiver: Transceiver, source: Source) -> dict[str, Any]:
-    points = [[float(point.real), float(point.imag)] for point in transceiver.constellation]
-    return {"constellation": points, "airtime_s": math.fsum(source.airtimes_s.values()), "bmi": None}
+def _describe(config: Config, transceiver: Transceiver, source: Source) -> dict[str, Any]:
+    """A mapper that is no table has no `constellation`. It shows one frame's `values` instead."""
+    modulator, described = transceiver.modulator, {"airtime_s": math.fsum(source.airtimes_s.values()), "bmi": None}
+    if modulator.constellation is not None:
+        return {"constellation": [[each.real, each.imag] for each in modulator.constellation.tolist()]} | described
+    values = mapped(modulator.mapper, probe_labels(config.design.placement.plan, modulator.bits)).ravel()[:1500]
+    return {
+        "constellation": None,
+        "values": [[round(each.real, 3), round(each.imag, 3)] for each in values.tolist()],
+    } | described
 
 
 def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, Any]:
-    """BMI at the training SNR. It stays None if no stored capture was sent with these points."""
-    captures = source.held_out(Proposal(transceiver.constellation, SCORING_FRAMES), "bmi", SCORING_CAPTURES)
-    scores = []
-    for index, capture in enumerate(captures):
-        if received := blocks_of(capture, bench.config.training_snr_db, bench.seed("scoring noise", index)):
-            blocks, bits = received[0], bench.config.autoencoder.bits_per_symbol
-            scores.append(
-                [
-                    bitwise_information(transceiver.demapper, blocks.symbols, blocks.noise, blocks.labels, bits),
-                    received[1],
-                ]
-            )
-    if captures and not scores:
-        raise RadioError(NO_FRAMES)
+    """BMI at the training SNR. It stays None if no stored capture was sent by this transmitter."""
+    config, scores = bench.config, []
+    for index, found in enumerate(
+        all_found_in(source.held_out(Proposal(transceiver.modulator), "bmi", SCORING_CAPTURES))
+    ):
+        grid = equalise(found.at_snr(config.training_snr_db, bench.seed("scoring noise", index))).grid
+        labels = payload_of(found.request).labels[found.indices]
+        bmi = bitwise_information(transceiver.receiver, grid, labels, config.design.placement)
+        scores.append([bmi, min(config.training_snr_db, found.levels.snr_db)])
     measured = dict(zip(("bmi", "bmi_snr_db"), np.mean(scores, axis=0).tolist(), strict=True)) if scores else {}
-    return _describe(transceiver, source) | measured
+    return _describe(config, transceiver, source) | measured

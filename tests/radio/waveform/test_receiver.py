@@ -7,7 +7,6 @@ from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.sounding import receive_sounding
-from testbed.radio.waveform.time_domain import aligned_samples
 
 
 def receive_over(request, *arguments, **sim):
@@ -94,7 +93,7 @@ def test_aligned_samples_repeat_between_measurements_of_free_running_radios():
         reception = receive(samples, request)
         sent, received = (
             waveform_of(request).reshape(10, -1)[reception.indices],
-            aligned_samples(samples, reception),
+            reception.aligned_samples(),
         )
         gains.append(np.vdot(sent, received) / np.vdot(sent, sent))
         assert db(power(received - gains[-1] * sent) / power(received)) < -19

@@ -11,7 +11,7 @@ _POINTS = 65
 _LEVEL_STEP = 0.25
 
 
-class Table:
+class LookupTable:
     """Linear interpolation in (I, Q, noise level). The plane of a level is filled when it is first needed."""
 
     def __init__(

@@ -1,0 +1,59 @@
+"""The ways to train a setup, each as its list of trainers."""
+
+import torch
+
+from testbed.captures.errors import ConfigError, DataError
+from testbed.models.autoencoder.autoencoder import weights_of
+from testbed.models.autoencoder.differentiable import random_taps
+from testbed.models.autoencoder.offline import ThroughChannel, WarmUp, losses_in_white_noise
+from testbed.models.autoencoder.on_captures import ReceiverTraining
+from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.autoencoder.reinforcement import PolicyGradient
+from testbed.models.channels.fitting import ChannelFitting, new_channel_model
+from testbed.models.trainer import Trainer
+
+
+def trainers_of(method: str, plan: TrainingPlan) -> list[Trainer]:
+    """`method` is "captures", "rl", "sim" or a kind of channel model. Each ends with the receiver on captures."""
+    stages: list[Trainer] = [WarmUp(plan)] if method != "captures" or plan.recipe.always_warms_up else []
+    if method == "rl":
+        stages.append(PolicyGradient(plan))
+    elif method == "sim":
+        stages.append(ThroughChannel(plan, random_taps))
+    elif method != "captures":
+        channel = new_channel_model(method, plan.channel_model, plan.seed, plan.model.device)
+        for suffix in ["", *(f"-{number + 1}" for number in range(1, plan.training.rounds))]:
+            stages.append(ChannelFitting(channel, plan.seed, plan.model.modulator, f"channel{suffix}"))
+            stages.append(ThroughChannel(plan, channel, f"offline{suffix}"))
+    return [*stages, ReceiverTraining(plan)]
+
+
+def require_trainable(method: str, plan: TrainingPlan) -> None:
+    """That the method has weights to move, and that a finite gradient reaches them."""
+    model = plan.model
+    if method == "captures" and not model.receiver_weights():
+        raise ConfigError(
+            "Captures train only a receiver, and this one has no weights. "
+            'Set trained_by to "twin", "wgan" or "rl" to train the transmitter, or to None.'
+        )
+    if method != "captures" and not model.transmitter_weights():
+        raise ConfigError(f'"{method}" trains a transmitter, and this one has no weights. Leave trained_by out.')
+    if method == "rl" and len(weights_of(model.mapper)) < len(model.transmitter_weights()):
+        raise ConfigError('"rl" trains a mapper, but not a shaper. Freeze the shaper, or set trained_by to "twin".')
+    losses = losses_in_white_noise(plan, plan.objective(0))
+    learning = {"receiver": model.receiver_weights()} | (
+        {} if method in ("captures", "rl") else {"transmitter": model.transmitter_weights()}
+    )
+    for part, weights in learning.items():
+        loss = getattr(losses, part).mean()
+        found = (
+            torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+            if weights and loss.requires_grad
+            else []
+        )
+        gradients = [each for each in found if each is not None]
+        if weights and not (gradients and all(each.isfinite().all() for each in gradients)):
+            raise DataError(
+                f"No finite gradient reaches the {part}'s weights. Look for detach(), NumPy or a function behind them, "
+                "and for a root or a logarithm of 0; a frame's silence is exactly 0."
+            )

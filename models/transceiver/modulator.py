@@ -1,0 +1,110 @@
+"""The transmitting half of the chain: labels, mapper, OFDM and preamble, shaper, samples."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+from scipy.special import expit, softmax
+
+from testbed.captures.errors import DataError
+from testbed.captures.request import IDLE_SYMBOLS, CodedFrames, FrameFormat, constellation_sha256
+from testbed.captures.schema import Array
+from testbed.models.decoding.demapping import to_symbol_order
+from testbed.models.decoding.placement import Placement
+from testbed.models.transceiver.mapping import Mapper, checked_power, mapped, require_like, table_of
+from testbed.radio.waveform.constellation import label_bits, qam
+from testbed.radio.waveform.framing import coded_frames, within_full_scale
+from testbed.radio.waveform.numerology import Numerology, numerology
+from testbed.radio.waveform.payload import explored, payload_of
+from testbed.radio.waveform.signals import decibels, mean_power, power, power_of
+
+# Whole frames [frame, stream, sample] at power 1, to the same shape.
+Shaper = Callable[[Any], Any]
+
+# OFDM at the least back-off that can be set loses a hundredth of this to the converter's limits.
+_MAX_CLIPPED_POWER = 1e-3
+_BELIEF_DRAWS = 8
+
+
+def shaped(frames: Any, shaper: Shaper | None, plan: Numerology) -> Any:
+    """From subcarriers at power 1 to the converter's scale, for arrays and tensors.
+
+    Whatever a shaper returns, the silence is zeroed, and the rest has the mean power of `frame.backoff_db`.
+    """
+    if shaper is None:
+        return frames * plan.amplitude
+    xp, frame = array_namespace(frames), plan.frame
+    output = require_like(shaper(frames * (frame.fft_size / plan.used.size) ** 0.5), frames, "shaper")
+    sent = xp.astype(output[..., : -IDLE_SYMBOLS * frame.symbol_length], xp.complex64)
+    gain = (10 ** (-frame.backoff_db / 10) / (power_of(sent).mean() + 1e-30)) ** 0.5
+    return xp.concat([sent * gain, xp.zeros_like(frames[..., sent.shape[-1] :])], axis=-1)
+
+
+class Modulator:
+    """A mapper and a shaper on NumPy arrays, for as long as their weights stay as they are."""
+
+    def __init__(
+        self, mapper: Mapper | None, shaper: Shaper | None, frame: FrameFormat, bits: int, identity: bytes = b""
+    ) -> None:
+        """Without a mapper, it sends Gray QAM. `identity` tells this transmitter from others that are no table."""
+        self.mapper, self.shaper, self.bits = mapper or qam(bits).take, shaper, bits
+        table = table_of(self.mapper, numerology(frame), bits)
+        # Gray QAM is the same signal for every setup, whatever the rounding in its mapper.
+        self.constellation = qam(bits) if table is not None and np.allclose(table, qam(bits), 0, 1e-6) else table
+        self.renders = self.constellation is None or shaper is not None
+        self.sha256 = (
+            constellation_sha256(self.constellation)
+            if self.constellation is not None and not self.renders
+            else hashlib.sha256(identity).hexdigest()
+        )
+
+    @classmethod
+    def of(cls, points: Array) -> "Modulator":
+        return cls(points.take, None, FrameFormat(), points.size.bit_length() - 1)
+
+    def request(self, **options: Any) -> CodedFrames:
+        """`CodedFrames` from this transmitter. The options are the other fields of that class."""
+        plain = CodedFrames(
+            constellation=qam(self.bits) if self.constellation is None else self.constellation, **options
+        )
+        if not self.renders:
+            return plain
+        named = plain.model_copy(update={"transmitter_sha256": self.sha256})
+        frames = shaped(coded_frames(named, explored(self.values(named), named)), self.shaper, numerology(named.frame))
+        level, samples = checked_power(frames, "shaper"), within_full_scale(frames)
+        if (clipped := mean_power(samples - frames) / level) > _MAX_CLIPPED_POWER:
+            raise DataError(
+                f"This transmitter's peaks are {decibels(power(frames).max() / level):.0f} dB above its mean, so the "
+                f"converter would clip {clipped:.1%} of its power. Raise frame.backoff_db, or lower the peaks."
+            )
+        return CodedFrames(**vars(named) | {"samples": samples.reshape(1, -1)})
+
+    def values(self, request: CodedFrames) -> Array:
+        """[frame, data point] at power 1, without exploration."""
+        return self._map(payload_of(request).labels, request.frame)
+
+    def _map(self, labels: Array, frame: FrameFormat) -> Array:
+        if self.constellation is not None:
+            return self.constellation.take(labels)
+        return mapped(self.mapper, labels.reshape(len(labels), 1, frame.payload_symbols, -1)).reshape(labels.shape)
+
+    def moments(self, beliefs: Array, placement: Placement) -> tuple[Array, Array]:
+        """Each sent value's mean and variance, [frame, data point], from a decoder's LLRs [frame, block, n]."""
+        layout, frame, frames = placement.layout, placement.plan.frame, len(beliefs)
+        llrs = to_symbol_order(beliefs.reshape(-1, layout.checks.n), layout)
+        spare = [(0, 0), (0, frame.data_points - placement.blocks * layout.symbols)]
+        if (points := self.constellation) is None:
+            # Any mapper's moments can be had by drawing labels from the beliefs.
+            ones = expit(-np.pad(llrs.swapaxes(1, 2).reshape(frames, -1, self.bits), [*spare, (0, 0)]))
+            rng, weights = np.random.default_rng(0), 2 ** np.arange(self.bits)[::-1]
+            draws = [self._map((rng.random(ones.shape, "f") < ones) @ weights, frame) for _ in range(_BELIEF_DRAWS)]
+            return np.mean(draws, axis=0), np.var(draws, axis=0, ddof=1)
+        terms = np.stack([points.real, points.imag, power(points)])
+        parts = np.array_split(llrs, -(-len(llrs) // 32))
+        expected = np.concatenate([terms @ softmax(-label_bits(self.bits) @ part, axis=1) for part in parts])
+        real, imag, energy = expected.swapaxes(0, 1).reshape(3, frames, -1)
+        return np.pad(real + 1j * imag, spare), np.pad(
+            np.maximum(energy - real**2 - imag**2, 0), spare, constant_values=1
+        )
