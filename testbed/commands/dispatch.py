@@ -7,10 +7,12 @@ from typing import Any
 from testbed.config.loading import ConfigSource, load_config
 from testbed.experiments.runner import EXPERIMENTS, execute, prepare
 from testbed.models.names import look_up
+from testbed.models.threads import limited_threads
 
 OptionalPath = str | PathLike[str] | None
 
 
+@limited_threads()
 def run(
     experiment: str,
     config: ConfigSource = None,
