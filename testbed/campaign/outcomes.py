@@ -74,8 +74,9 @@ class Outcomes:
 
     def _notes(self) -> list[Results]:
         try:
-            return list(json.loads(self._notes_file.read_bytes())) if self._notes_file.exists() else []
-        except (TypeError, ValueError) as error:
+            notes = json.loads(self._notes_file.read_bytes()) if self._notes_file.exists() else []
+            return [{"position": note["position"], "text": note["text"]} for note in notes]
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise DataError(f"{self._notes_file} is damaged: {error}. Mend it or remove it.") from error
 
     def note(self, text: str, position: Position | None = None) -> None:

@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from testbed.config.schema import Config
 from testbed.experiments.runner import prepare, reads_files
 from testbed.radio.waveform.streams import derive_seed
 from testbed.report.campaign_tables import describe
+from testbed.run_files.fingerprints import Fingerprint, Fingerprints, input_fingerprints
 from testbed.run_files.progress import say
 
 # A spreadsheet keeps 15 digits.
@@ -38,6 +40,10 @@ class Point:
     position: Position | None
     needs_radio: bool
     cost: Cost
+    fingerprints: Fingerprints
+    """Of its inputs when the campaign started, without the lists of their files."""
+    station: int
+    """The same for points that use the same radio hosts."""
 
     @property
     def name(self) -> str:
@@ -52,6 +58,8 @@ class Plan:
     points: list[Point]
     description: dict[str, Any]
     """For run.json: with the settings, it must be the same when the campaign is resumed."""
+    fingerprints: Fingerprints
+    """Of all points' inputs."""
 
 
 def _prepared(experiment: str, shared: dict[str, Any], settings: dict[str, Any], inputs: dict[str, Path]) -> Config:
@@ -101,16 +109,18 @@ def make_plan(config: Config, inputs: dict[str, Path]) -> Plan:
     for key in sweep:
         _require_effect(key, config, inputs)
 
-    cases, seen = [], _Resolved()
+    cases, seen, files = [], _Resolved(), _InputFiles(inputs)
+    stations: dict[tuple[str | None, ...], int] = {}
     for values in itertools.product(*sweep.values()):
         settings = dict(zip(sweep, values, strict=True))
         with blaming(settings):
             own = _prepared(campaign.experiment, shared, settings, inputs)
             cost = estimate(campaign.experiment, own, inputs)
         needs_radio = not reads_files(inputs) and bool(own.link.address or not own.radio.is_simulated)
-        cases.append((settings, own.seed, needs_radio, cost))
+        station = stations.setdefault(_radio_hosts(own), len(stations))
+        cases.append((settings, own.seed, (needs_radio, cost, files.add(own), station)))
         seen.add(own)
-    if campaign.scheduler and any(needs_radio for _, _, needs_radio, _ in cases):
+    if campaign.scheduler and any(needs_radio for _, _, (needs_radio, *_) in cases):
         raise ConfigError(
             "These points need a radio, which a cluster's workers cannot share. Remove campaign.scheduler, "
             "or record with a `capture` campaign first and give its captures to --captures."
@@ -121,16 +131,47 @@ def make_plan(config: Config, inputs: dict[str, Path]) -> Plan:
     positions: list[Position | None] = [*campaign.positions] or [None]
     order = itertools.product(positions, range(campaign.repeats), cases)
     points = [
-        Point(index, campaign.experiment, shared, settings, inputs, _seed(seed, repeat), repeat, position, radio, cost)
-        for index, (position, repeat, (settings, seed, radio, cost)) in enumerate(order)
+        Point(index, campaign.experiment, shared, settings, inputs, _seed(seed, repeat), repeat, position, *rest)
+        for index, (position, repeat, (settings, seed, rest)) in enumerate(order)
     ]
     implied = {key: values for key, values in seen.varying().items() if key not in sweep and key not in given}
-    return Plan(points, {"points": count, "swept": list(sweep), "implied": implied})
+    description = {"points": count, "swept": list(sweep), "implied": implied}
+    # link.* may change on resuming, but not so that a radio host takes the place of this computer's station.
+    if config.link.address and not reads_files(inputs):
+        description["remote_station"] = True
+    return Plan(points, description, files.fingerprints)
+
+
+def _radio_hosts(config: Config) -> tuple[str | None, ...]:
+    sides = (*config.radio.transmitters, *config.radio.receivers)
+    return config.link.address, *(side.address for side in sides if side.backend == "remote")
 
 
 def _seed(seed: int, repeat: int) -> int:
     """The first pass equals a run on its own. Adding the pass's number would collide with swept seeds."""
     return derive_seed(seed, "repeat", repeat) % _SEED_LIMIT if repeat else seed
+
+
+class _InputFiles:
+    """The fingerprints of the points' inputs. Each file is read once."""
+
+    def __init__(self, inputs: dict[str, Path]) -> None:
+        self._inputs = inputs
+        self._known: dict[tuple[str, Path], Fingerprint | None] = {}
+
+    def add(self, config: Config) -> Fingerprints:
+        found = input_fingerprints(config, self._inputs, self._known)
+        return {role: replace(each, files={}) for role, each in found.items()}
+
+    @property
+    def fingerprints(self) -> Fingerprints:
+        """A swept setting's files are numbered in the order of the sweep."""
+        named, counts = {}, Counter[str]()
+        for (role, _), fingerprint in self._known.items():
+            counts[role] += 1
+            if fingerprint:
+                named[role if counts[role] == 1 else f"{role}, file {counts[role]}"] = fingerprint
+        return named
 
 
 class _Resolved:

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 from testbed.campaign.plan import Point, blaming
 from testbed.captures.errors import RadioError
 from testbed.config.schema import Config
 from testbed.experiments.runner import reads_files
+from testbed.link.station_settings import StationSettings, checking_stations
 from testbed.link.stations import open_station
 from testbed.radio.frontend import require_within
 from testbed.radio.station import LocalStation
+from testbed.run_files.folder import RunFolder
 from testbed.run_files.progress import say
 
 _LOOK_EVERY_S = 2.0
@@ -25,13 +28,23 @@ def _try_settings(config: Config) -> None:
                     require_within(gain_db, low, high, "radio.rx.gain_db", "the receiver")
 
 
-def check_stations(points: Iterable[Point]) -> None:
+def on_the_same_hosts(point: Point, campaign: RunFolder) -> AbstractContextManager[None]:
+    """Within this block, a radio host is refused unless it is as the campaign's earlier points found it."""
+
+    def check(settings: StationSettings) -> None:
+        if settings.remote:
+            campaign.require_same_station(f"station {point.station}", settings.remote)
+
+    return checking_stations(check)
+
+
+def check_stations(points: Iterable[Point], campaign: RunFolder | None = None) -> None:
     """Try each swept value of a station's settings once. This also silences a radio that a kill left on."""
     tried: set[str] = set()
     for point in points:
         values = {""} | {repr(pair) for pair in point.settings.items() if pair[0].startswith(("radio", "sim", "link"))}
         if not values <= tried and not reads_files(point.inputs):
-            with blaming(point.settings):
+            with on_the_same_hosts(point, campaign) if campaign else nullcontext(), blaming(point.settings):
                 _try_settings(point.config())
             tried |= values
 

@@ -16,8 +16,8 @@ from testbed.campaign.cluster import Cluster
 from testbed.campaign.outcomes import Outcomes
 from testbed.campaign.plan import Plan, Point, make_plan
 from testbed.campaign.point import folder_of, is_finished, run_point
-from testbed.campaign.radios import check_stations
-from testbed.captures.errors import TestbedError
+from testbed.campaign.radios import check_stations, on_the_same_hosts
+from testbed.captures.errors import DataError, TestbedError
 from testbed.config.schema import Config
 from testbed.report.campaign_tables import describe_point
 from testbed.report.page import write_report
@@ -61,7 +61,7 @@ def run_campaign(config: Config, inputs: dict[str, Path], out: Path | None) -> d
     check_stations(point for point in plan.points if not point.needs_radio)
     described = {name: str(path) for name, path in plan.points[0].inputs.items()}
     with ExitStack() as resources:
-        folder = RunFolder("campaign", config, described, out, resources, plan.description)
+        folder = RunFolder("campaign", config, described, out, resources, plan.description, plan.fingerprints)
         resources.enter_context(reporting_to(folder.path))
         results = _Campaign(config, plan, folder, resources).run()
     return results | {"folder": str(folder.path)}
@@ -76,7 +76,7 @@ class _Campaign:
 
     def run(self) -> dict[str, Any]:
         outcomes, results_file = self._outcomes, self._path / "results.json"
-        if results_file.exists() and not (results := read_results(self._path)).get("failed"):
+        if (results := self._earlier_results()) and not results["failed"]:
             say("All its points are finished.")
             shutil.rmtree(self._folder.progress, ignore_errors=True)
         else:
@@ -85,7 +85,7 @@ class _Campaign:
                     outcomes.add(point)
             waiting = [point for point in self._points if point.index not in outcomes.finished]
             # Only now, with the folder's lock: opening a radio would silence another process's measurement.
-            check_stations(point for point in waiting if point.needs_radio)
+            check_stations((point for point in waiting if point.needs_radio), self._folder)
             if waiting and self._settings.scheduler:
                 self._cluster = Cluster(self._settings, self._resources)
             # It says that the campaign has ended, and holds nothing that the points' folders do not.
@@ -93,6 +93,14 @@ class _Campaign:
             results = self._run_to_the_end(waiting)
         write_report(self._path, results)
         return results
+
+    def _earlier_results(self) -> dict[str, Any] | None:
+        """None also if they are damaged, since the points' folders hold all that they do."""
+        with suppress(DataError):
+            results = read_results(self._path)
+            if results.keys() >= {"points", "failed"}:
+                return results
+        return None
 
     def _run_to_the_end(self, waiting: list[Point]) -> dict[str, Any]:
         say(f"Running {len(waiting)} of {len(self._points)} points in {self._path}. {_costs(waiting, self._path)}")
@@ -124,12 +132,12 @@ class _Campaign:
                 if settings.interval_s >= _REPORT_EVERY_S:
                     self._report_so_far()
                 pauses.rest(settings.interval_s, self._end_of_pass_before(batch_points[0]))
-            ends = (
-                self._cluster.run(batch_points, self._path)
-                if self._cluster
-                else ((point, run_point(point, self._path, settings)) for point in batch_points)
-            )
-            self._record(ends, total)
+            cluster = self._cluster
+            self._record(cluster.run(batch_points, self._path) if cluster else map(self._run_here, batch_points), total)
+
+    def _run_here(self, point: Point) -> tuple[Point, str | None]:
+        with on_the_same_hosts(point, self._folder):
+            return point, run_point(point, self._path, self._settings)
 
     def _record(self, ends: Iterable[tuple[Point, str | None]], total: int) -> None:
         since = time.monotonic()

@@ -14,10 +14,12 @@ from testbed.captures.capture import Capture
 from testbed.captures.request import CodedFrames, Request
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
+from testbed.link.station_settings import checking_stations, settings_of
 from testbed.link.stations import open_station
 from testbed.radio.station import Station
 from testbed.radio.waveform.signals import complex_noise
 from testbed.radio.waveform.streams import Key, derive_seed
+from testbed.run_files.changes import sha256_of
 from testbed.run_files.folder import RunFolder
 
 _AHEAD = 2
@@ -39,7 +41,10 @@ class Bench:
 
     @cached_property
     def station(self) -> Station:
-        return self.resources.enter_context(open_station(self.config))
+        # A run may ask for more than one station, as the demo does.
+        name = f"station {sha256_of(settings_of(self.config))[:8]}"
+        with checking_stations(lambda found: self.folder.require_same_station(name, found.local | found.remote)):
+            return self.resources.enter_context(open_station(self.config))
 
     def seed(self, *keys: Key) -> int:
         """Different keys give unrelated seeds, which is what keeps training and evaluation apart."""
@@ -59,6 +64,7 @@ class Bench:
     def measure(self, request: Request, keep_as: str | None = None) -> Capture:
         """What an interrupted run had already measured and kept is not measured again."""
         if capture := self.folder.kept(request, keep_as):
+            self.note(capture)
             return capture
         capture = self.station.measure(request)
         self.note(capture, capture.settings.discarded)

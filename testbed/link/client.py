@@ -14,6 +14,7 @@ from testbed.link.keys import load_keys
 from testbed.link.messages import Bye, Call, Hello, MalformedMessage, Problem, Prompt, Reply, Welcome, decode, encode
 from testbed.link.wire import SILENCE_S, Peer, Wire
 from testbed.radio.frontend import StreamFault
+from testbed.run_files.changes import ChangedExperiment, differences
 from testbed.run_files.progress import say, say_seldom
 
 # Long enough for the host to notice that an earlier holder was killed.
@@ -36,6 +37,8 @@ class Client:
         self._host: Peer | None = None
         self._first: tuple[str, Welcome] | None = None
         self._problem: Problem | None = None
+        # How the host differs from what it first was. While it does, nothing that it says counts.
+        self._changes: list[str] = []
         self._unanswered: dict[int, tuple[bytes, memoryview | None]] = {}
         self._replies: dict[int, tuple[Reply, Array]] = {}
         self._last_id = 0
@@ -80,6 +83,11 @@ class Client:
         absent_since, busy_since = time.monotonic(), None
         with self._changed:
             while not done():
+                if self._changes:
+                    raise ChangedExperiment(
+                        f"The radio host at {self._address} came back with other settings: {'; '.join(self._changes)}. "
+                        "Restore them there and resume, or start a new run."
+                    )
                 now, problem, self._problem = time.monotonic(), self._problem, None
                 if problem:
                     busy_since = busy_since or now
@@ -126,7 +134,7 @@ class Client:
                 )
             elif isinstance(message, Welcome):
                 self._on_welcome(peer, message)
-            elif isinstance(message, Reply) and self._host in (None, peer):
+            elif isinstance(message, Reply) and self._host in (None, peer) and not self._changes:
                 if message.id is None:
                     self._problem = message.problem
                 elif self._unanswered.pop(message.id, None):
@@ -135,12 +143,13 @@ class Client:
 
     def _on_welcome(self, peer: Peer, welcome: Welcome) -> None:
         self._first = self._first or (peer.key, welcome)
-        if peer.key != self._first[0]:
+        key, first = self._first
+        if peer.key != key:
             self.wire.send(peer, *encode(Bye()))
-        elif welcome != self._first[1]:
-            self._problem = Problem(
-                kind="config", text="The radio host came back with other settings. Restore them, or start a new run."
-            )
+            return
+        self._changes = differences(first.settings, welcome.settings) or differences(dict(first), dict(welcome))
+        if self._changes:
+            self._host = None
         elif peer is not self._host:
             self._host, self._problem = peer, None
             for message in self._unanswered.values():

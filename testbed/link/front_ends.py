@@ -8,6 +8,7 @@ from testbed.link import messages
 from testbed.link.client import Client
 from testbed.link.wire import SILENCE_S
 from testbed.radio.frontend import Recorded, Sending, Take
+from testbed.run_files.changes import ChangedExperiment
 
 
 def _info(client: Client) -> messages.FrontEndInfo:
@@ -34,8 +35,8 @@ class RemoteTransmitter:
 
     def stop(self) -> None:
         call_id, reply = self._client.submit(messages.Stop()), None
-        # A host that cannot be reached for this long has silenced itself.
-        with suppress(RadioError):
+        # A host that cannot be reached for this long has silenced itself, and one that has restarted is silent.
+        with suppress(RadioError, ChangedExperiment):
             reply, _ = self._client.result(call_id, patience_s=SILENCE_S)
         if reply and reply.problem:
             raise RadioError(reply.problem.text)

@@ -78,11 +78,13 @@ class Host:
                 self._service.tick()
             if term != self._term:
                 return
-            service = self._open(self._hello)
+            earlier, service = self._service, self._open(self._hello)
             if term != self._term:
                 return
-            if call is None:
+            # Radios that were opened afresh may be others, which the holder must hear before the answer.
+            if call is None or service is not earlier:
                 self._tell(self._holder, service.welcome)
+            if call is None:
                 return
             reply, integers = service.answer(call)
         # Whatever one call does, the host goes on.

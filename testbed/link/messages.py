@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgpack
 import numpy as np
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 
 from testbed.captures.capture import Readback, integer_type
 from testbed.captures.errors import DataError
@@ -13,7 +13,7 @@ from testbed.captures.schema import Array, Schema
 from testbed.config.link import Offer
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, StationInfo
 
-VERSION = 1
+VERSION = 2
 
 Values = TypeVar("Values", bound=Schema)
 Frequency = Annotated[float, Field(gt=0, le=1e12)]
@@ -48,6 +48,8 @@ class Welcome(Schema):
     type: Literal["welcome"] = "welcome"
     station: StationInfo | None = None
     front_end: FrontEndInfo | None = None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """By which the host is known when it comes back."""
 
 
 class Bye(Schema):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from testbed.captures.schema import Array
 from testbed.config.loading import load_config, with_array
 from testbed.config.schema import Config
 from testbed.link import messages
+from testbed.link.keys import load_keys
 from testbed.link.messages import Call, FrontEndInfo, Hello, Reply, Welcome
 from testbed.link.radio_support import RadioSupport
+from testbed.link.station_settings import settings_of
 from testbed.radio.frontend import Sending, StreamFault, Take
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_devices
@@ -65,17 +67,23 @@ def _require_allowed(config: Config, request: Request, frequency_hz: float, samp
         )
 
 
+def _settings(config: Config) -> dict[str, Any]:
+    return settings_of(config, config.link.offer, load_keys(config.link).secret)
+
+
 def _unknown(call: Call) -> ConfigError:
     return ConfigError(f"This radio host does not offer {type(call).__name__}; see its link.offer.")
 
 
 class StationService:
     def __init__(self, config: Config, hello: Hello, resources: ExitStack) -> None:
+        # Without the trainer's array, which may differ between the points of a campaign.
+        settings = _settings(config)
         if config.radio.is_simulated:
             config = with_array(load_config(config, {"seed": hello.seed}), hello.users, hello.antennas)
         self._config, support = config, RadioSupport(config.link, resources)
         self._station = resources.enter_context(open_local_station(config.radio, config.sim, config.seed, support))
-        self.welcome = Welcome(station=self._station.info)
+        self.welcome = Welcome(station=self._station.info, settings=settings | support.host_settings)
 
     def answer(self, call: Call) -> Answer:
         if not isinstance(call, messages.Measure):
@@ -99,9 +107,8 @@ class TransmitterService:
         devices = resources.enter_context(open_devices(config.radio))
         self._transmitter = devices.transmitter(config.radio.transmitters)
         devices.share_time()
-        self.welcome = Welcome(
-            front_end=FrontEndInfo(channels=self._transmitter.channels, sample_rate_hz=self._transmitter.sample_rate_hz)
-        )
+        info = FrontEndInfo(channels=self._transmitter.channels, sample_rate_hz=self._transmitter.sample_rate_hz)
+        self.welcome = Welcome(front_end=info, settings=_settings(config))
 
     def answer(self, call: Call) -> Answer:
         with self._lock:
@@ -151,9 +158,8 @@ class ReceiverService:
         devices = resources.enter_context(open_devices(config.radio))
         self._config, self._receiver = config, devices.receiver(config.radio.receivers)
         devices.share_time()
-        self.welcome = Welcome(
-            front_end=FrontEndInfo(**{name: getattr(self._receiver, name) for name in FrontEndInfo.model_fields})
-        )
+        info = FrontEndInfo(**{name: getattr(self._receiver, name) for name in FrontEndInfo.model_fields})
+        self.welcome = Welcome(front_end=info, settings=_settings(config))
 
     def answer(self, call: Call) -> Answer:
         receiver = self._receiver

@@ -7,6 +7,7 @@ from testbed.config.loading import ConfigSource, load_config
 from testbed.link.client import connected
 from testbed.link.radio_support import RadioSupport
 from testbed.link.remote_station import RemoteStation
+from testbed.link.station_settings import StationSettings, check_station, settings_of
 from testbed.radio.station import Station, open_local_station
 
 
@@ -15,6 +16,7 @@ def open_station(config: ConfigSource = None) -> Iterator[Station]:
     """A station for a `with` block, at whose end its transmitters are silent."""
     config = load_config(config)
     link, radio = config.link, config.radio
+    station: Station
     with ExitStack() as resources:
         if link.address:
             array = {
@@ -24,8 +26,10 @@ def open_station(config: ConfigSource = None) -> Iterator[Station]:
             client = resources.enter_context(
                 connected(link, link.address, bool(link.listen), wants="station", seed=config.seed, **array)
             )
-            yield RemoteStation(client)
+            station = RemoteStation(client)
+            check_station(StationSettings(local={}, remote=client.welcome().settings))
         else:
-            yield resources.enter_context(
-                open_local_station(radio, config.sim, config.seed, RadioSupport(link, resources))
-            )
+            support = RadioSupport(link, resources)
+            station = resources.enter_context(open_local_station(radio, config.sim, config.seed, support))
+            check_station(StationSettings(local=settings_of(config), remote=support.host_settings))
+        yield station

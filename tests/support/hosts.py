@@ -39,17 +39,23 @@ class Process:
     """A testbed command with its own config file and log."""
 
     def __init__(self, name, arguments, settings, command=COMMAND):
-        Path(f"{name}.toml").write_text(tomli_w.dumps(settings))
+        self._config, self._settings = Path(f"{name}.toml"), settings
         self._command, self._log = [*command, *arguments, "-c", f"{name}.toml"], Path(f"{name}.log")
         self.start()
 
-    def start(self):
+    def start(self, changes=None):
+        self._config.write_text(tomli_w.dumps(self._settings | (changes or {})))
         with self._log.open("a") as log:
             self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def restart(self, changes=None):
+        """With the first settings and these changes."""
+        self.kill()
+        self.start(changes)
 
     @property
     def log(self):

@@ -75,10 +75,10 @@ def test_a_caller_without_encryption_gets_nothing(serve):
 
 def test_another_protocol_version_is_named_on_both_sides(serve, monkeypatch):
     host, link = serve()
-    monkeypatch.setattr(messages, "VERSION", 2)
-    with pytest.raises(testbed.RadioError, match="link protocols 2 and 1"):
+    monkeypatch.setattr(messages, "VERSION", 1)
+    with pytest.raises(testbed.RadioError, match="link protocols 1 and 2"):
         testbed.run("check", link)
-    assert host.says("link protocols 1 and 2")
+    assert host.says("link protocols 2 and 1")
 
 
 def test_the_host_enforces_its_limits_and_goes_on(serve):
@@ -107,13 +107,13 @@ def test_malformed_messages_are_refused_and_the_host_goes_on(serve):
     _, link = serve()
 
     def measure(**changes):
-        return {"version": 1, "type": "measure", "id": 1, "request": frames(count=1).model_dump() | changes}
+        return {"version": 2, "type": "measure", "id": 1, "request": frames(count=1).model_dump() | changes}
 
     def frame(body, blob_bytes=0):
         return b"H" + struct.pack("<Q", blob_bytes) + msgpack.packb(body)
 
     not_finite = {"shape": [4], "cf32_le": np.full(4, np.nan, "<c8").tobytes()}
-    bad = [b"", b"H", b"Hxxxxxxxxxxxx", frame([1]), frame({"version": 1, "type": "exec"}), frame(measure(), 2**40)]
+    bad = [b"", b"H", b"Hxxxxxxxxxxxx", frame([1]), frame({"version": 2, "type": "exec"}), frame(measure(), 2**40)]
     bad += [
         frame(measure(constellation=not_finite)),
         frame(measure(gain_backoff_db=-20.0)),
