@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import db, noise, power
+from numpy.lib.stride_tricks import sliding_window_view
 
 import testbed
+from testbed.models.channels.polynomial import MemoryPolynomial
+from testbed.models.channels.settings import ChannelModelSettings
 
 
 @pytest.mark.parametrize("lag", [11, -5])
@@ -53,12 +56,66 @@ def test_unusable_pairs_are_refused(received, message, rng):
 @pytest.mark.parametrize(
     ("name", "twin_db", "polynomial_db"), [("dpa_200mhz", -35.3, -31.4), ("apa_200mhz", -38.9, -35.8)]
 )
-def test_the_twin_beats_a_generalised_memory_polynomial_on_measured_amplifiers(name, twin_db, polynomial_db, data):
+def test_the_twin_beats_the_memory_polynomial_on_measured_amplifiers(name, twin_db, polynomial_db, data):
     settings = {"channel_model": {"kinds": ["twin", "polynomial"], "max_samples": 40000}}
     scores = testbed.run("fit", settings, recording=data / f"io_pairs/opendpd_{name}.npz")["channel_models"]
     assert scores["twin"]["mean_error_db"] < twin_db
     assert scores["twin"]["generated_noise_db"] == pytest.approx(scores["twin"]["mean_error_db"], abs=1)
     assert scores["polynomial"]["mean_error_db"] < polynomial_db
+
+
+def textbook_error_db(sent, received, cut):
+    """Least squares on the same terms, written apart from the model, with the best of several ridges in hindsight."""
+
+    def taps(samples, reach):
+        return sliding_window_view(np.pad(samples, reach), 2 * reach + 1)
+
+    x, y = sent.astype(complex) / sent.std(), (received - received.mean()) / received.std()
+    terms = np.c_[taps(x, 10), taps(x.conj(), 5), np.ones(x.size), *(taps(x * abs(x / 2) ** k, 4) for k in (2, 4, 6))]
+    fitted, held_out = slice(10, cut - 10), slice(cut + 24, -24)
+    gram, target = terms[fitted].conj().T @ terms[fitted], terms[fitted].conj().T @ y[fitted]
+    weights = (np.linalg.solve(gram + ridge * cut * np.eye(len(gram)), target) for ridge in (1e-13, 1e-9, 1e-6))
+    return min(db(power(terms[held_out] @ each - y[held_out])) for each in weights)
+
+
+def polynomial_error_db(sent, received, cut):
+    model = testbed.fit_channel_model(sent[:cut], received[:cut], "polynomial")
+    model.core.noise_power.zero_()
+    return db(power((model.sample(sent[cut:]) - received[cut:])[24:-24]) / received.var())
+
+
+@pytest.mark.parametrize(
+    ("name", "lag", "share"),
+    [
+        ("opendpd_dpa_200mhz", 0, 0.1),
+        ("opendpd_dpa_100mhz", 0, 0.3),
+        ("opendpd_apa_200mhz", 0, 0.1),
+        ("fullduplex_20msps", 11, 0.6),
+        ("weblab_pa", 0, 0.9),
+    ],
+)
+def test_the_polynomial_is_as_good_as_its_textbook_form_on_measured_amplifiers(name, lag, share, data):
+    pair = np.load(data / f"io_pairs/{name}.npz")
+    sent, received = pair["x"][: -lag or None][:40_000], pair["y"][lag:][:40_000]
+    cut = int(share * sent.size)
+    assert polynomial_error_db(sent, received, cut) < textbook_error_db(sent, received, cut) + 0.2
+
+
+def test_a_jump_in_a_narrow_signal_does_not_throw_the_polynomial_off(rng):
+    """Three periodic blocks that fill a quarter of the band. The fit ends before the first seam."""
+    sent = np.fft.ifft(noise(rng, 3, 2048) * (abs(np.fft.fftfreq(2048)) < 1 / 8)).ravel().astype(np.complex64)
+    sent /= sent.std()
+    received = sent * (1 - 0.02 * abs(sent) ** 2) + 0.03 * noise(rng, sent.size)
+    error_db = polynomial_error_db(sent, received, 2000)
+    assert db(0.03**2 / received.var()) - 0.2 < error_db < textbook_error_db(sent, received, 2000) + 0.2 < -29
+
+
+def test_polynomial_weights_without_a_ridge_still_load(rng):
+    weights, sent = torch.zeros(60, 2), torch.from_numpy(noise(rng, 1, 100))
+    weights[10, 0] = 0.5
+    model = MemoryPolynomial(ChannelModelSettings())
+    model.load_state_dict({"weights": weights, "noise_power": torch.tensor(0.0), "peak": torch.tensor(9.0)})
+    assert torch.allclose(model(sent), 0.5 * sent)
 
 
 def through(taps, sent, rng):
