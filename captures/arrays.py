@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from testbed.captures.errors import DataError
-from testbed.captures.recordings.contents import blaming
-from testbed.captures.recordings.matlab import read_mat
+from testbed.captures.recordings.array_files import read_mat, read_npy, read_npz
+from testbed.captures.recordings.contents import parsing
 from testbed.captures.recordings.numbers import Numbers
-from testbed.captures.recordings.numpy_files import read_npy, read_npz
 from testbed.captures.schema import Array
 
 ARRAY_FILES = {".mat": read_mat, ".npy": read_npy, ".npz": read_npz}
@@ -18,13 +17,15 @@ MAX_LOADED_VALUES = 2**28
 _RATE_NAMES = ("sample_rate_hz", "sample_rate", "samplerate", "samp_rate", "fs")
 # The names of separate I and Q, as arrays or as columns.
 PART_NAMES = (("i", "q"), ("re", "im"), ("real", "imag"), ("real", "imaginary"), ("inphase", "quadrature"))
+PARTNERS = {one: other for pair in reversed(PART_NAMES) for one, other in (pair, pair[::-1])}
 
 
 class NamedArrays:
     """The numeric arrays of one file, by name in any letter case. Large ones stay on disk until required."""
 
-    def __init__(self, path: Path, arrays: dict[str, Numbers]) -> None:
-        self.path, self.arrays = path, arrays
+    def __init__(self, path: Path, variables: dict[str, Array]) -> None:
+        self.path, self.variables = path, variables
+        self.arrays = arrays = {name: found for name, each in variables.items() if (found := Numbers.of(each))}
         plain = {name: each for name, each in arrays.items() if "." not in name}
         # Beside plain arrays, a struct holds the settings. By itself, it holds the data too.
         self._main = plain if any(each.real.size > 1 for each in plain.values()) else arrays
@@ -38,32 +39,44 @@ class NamedArrays:
         return bool(self._matches(name))
 
     def listing(self) -> str:
-        return ", ".join(f"{name} {list(each.shape)}" for name, each in list(self.arrays.items())[:20]) or "none"
+        def described(name: str, array: Array) -> str:
+            kind = "logical" if array.dtype == bool else "not numeric"
+            return f"{name} {list(array.shape)}" if name in self.arrays else f"{name} ({kind})"
 
-    def stored(self, name: str) -> Numbers:
+        return ", ".join(described(*each) for each in list(self.variables.items())[:20]) or "nothing"
+
+    def stored(self, name: str, option: str = "") -> Numbers:
+        """`name` may be those of I and Q, with a comma between. `option` is what gives another name."""
+        if "," in name and name not in self:
+            real, imag = (self.stored(each.strip(), option) for each in name.split(",", 1))
+            if (real.shape, real.kind) != (imag.shape, imag.kind) or not real.imag is imag.imag is None:
+                raise DataError(f"As I and Q, {name} in {self.path} must be real, and of one shape and type.")
+            return Numbers(real.real, imag.real, real.kind)
         if len(matches := self._matches(name)) != 1:
-            raise DataError(f"{self.path} needs one numeric array `{name}`. It holds: {self.listing()}.")
+            remedy = f", or another's name in {option}" * bool(option)
+            raise DataError(f"{self.path} needs one numeric array `{name}`{remedy}. It holds: {self.listing()}.")
         return self.arrays[matches[0]]
 
-    def require(self, name: str) -> Array:
-        if (numbers := self.stored(name)).real.size > MAX_LOADED_VALUES:
+    def require(self, name: str, option: str = "") -> Array:
+        if (numbers := self.stored(name, option)).real.size > MAX_LOADED_VALUES:
             raise DataError(f"`{name}` in {self.path} has over {MAX_LOADED_VALUES} values. Save a part of it.")
         array = numbers.load()
         if not np.isfinite(array).all():
             raise DataError(f"`{name}` in {self.path} holds NaN or infinity. Remove or repair those values.")
         return array
 
-    def principal(self, usual_names: tuple[str, ...]) -> tuple[str, Numbers] | None:
-        """The array that the file is about, if that is clear. It may be stored as I and Q apart."""
-        usual = [name for name in usual_names if name in self]
+    def principal(self, usual_names: tuple[str, ...]) -> str | None:
+        """The name of the array that the file is about, if that is clear. It may be stored as I and Q apart."""
         lists = {name: each for name, each in self._main.items() if each.real.size > 1}
-        pairs = [(real, imag) for real, imag in PART_NAMES if real in self and imag in self]
-        if not usual and len(pairs) == 1:
-            real, imag = map(self.stored, pairs[0])
-            if (real.shape, real.kind) == (imag.shape, imag.kind) and real.imag is imag.imag is None:
-                return " and ".join(pairs[0]), Numbers(real.real, imag.real, real.kind)
-        names = usual or [name for name, each in lists.items() if each.imag is not None] or list(lists or self.arrays)
-        return (names[0], self.stored(names[0])) if len(names) == 1 else None
+        names = (
+            [name for name in usual_names if name in self]
+            or [f"{real},{imag}" for real, imag in PART_NAMES if real in self and imag in self]
+            or [name for name, each in lists.items() if each.imag is not None]
+            or list(lists or self.arrays)
+        )
+        if len(names) == 1 and (partner := PARTNERS.get(names[0].lower())) and self.stored(names[0]).imag is None:
+            raise DataError(f"{self.path} has `{names[0]}` but no `{partner}`. Add it, or rename a real array.")
+        return names[0] if len(names) == 1 else None
 
     def positive_number(self, *names: str) -> float | None:
         """None also where several structs disagree on it."""
@@ -80,5 +93,5 @@ class NamedArrays:
 
 def read_arrays(path: str | PathLike[str]) -> NamedArrays:
     path = Path(path)
-    with blaming(path, "It must be a whole .npy, .npz or .mat file of plain arrays."):
+    with parsing(path, "It must be a whole .npy, .npz or .mat file of plain arrays (in Octave, use -v7)."):
         return NamedArrays(path, ARRAY_FILES.get(path.suffix.lower(), read_npz)(path))

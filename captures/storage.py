@@ -1,7 +1,6 @@
 """Captures on disk, as SigMF recordings that carry their request and settings."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -13,6 +12,10 @@ import numpy as np
 from testbed.captures.capture import Capture, Readback, integer_type
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json, write_whole
+from testbed.captures.recordings.contents import contents_of
+from testbed.captures.recordings.recording import Reading
+from testbed.captures.recordings.sigmf_files import DATA, META, parse_metadata
+from testbed.captures.recordings.sigmf_layout import lay_out
 from testbed.captures.request import REQUEST, Request
 
 FORMAT_VERSION = 1
@@ -20,8 +23,8 @@ FORMAT_VERSION = 1
 
 def sigmf_paths(path: str | PathLike[str]) -> tuple[Path, Path]:
     """The metadata and data files of a recording, given either of them or their common stem."""
-    stem = str(path).removesuffix(".sigmf-meta").removesuffix(".sigmf-data")
-    return Path(f"{stem}.sigmf-meta"), Path(f"{stem}.sigmf-data")
+    stem = str(path).removesuffix(META).removesuffix(DATA)
+    return Path(stem + META), Path(stem + DATA)
 
 
 def write_capture(
@@ -60,13 +63,15 @@ def write_capture(
 
 @contextmanager
 def _description(path: str | PathLike[str]) -> Iterator[dict[str, Any]]:
-    """A capture's global metadata. Whatever goes wrong while it is used is blamed on the file."""
+    """A capture's metadata. Whatever goes wrong while it is used is blamed on the file."""
     meta_path, _ = sigmf_paths(path)
     try:
-        meta = json.loads(meta_path.read_bytes())["global"]
-        if (version := meta["testbed:format_version"]) > FORMAT_VERSION:
+        meta = parse_metadata(contents_of(meta_path))
+        if (version := meta["global"]["testbed:format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version {version} is newer than this release; upgrade ota-testbed")
         yield meta
+    except DataError:
+        raise
     except KeyError as error:
         raise DataError(
             f"{meta_path} has no {error}, so it is not a testbed capture. Use files that `testbed capture` wrote."
@@ -77,19 +82,21 @@ def _description(path: str | PathLike[str]) -> Iterator[dict[str, Any]]:
 
 def read_request(path: str | PathLike[str]) -> Request:
     with _description(path) as meta:
-        return REQUEST.validate_python(meta["testbed:request"])
+        return REQUEST.validate_python(meta["global"]["testbed:request"])
 
 
 def read_capture(path: str | PathLike[str]) -> Capture:
     """Open a capture that `write_capture` stored."""
-    _, data_path = sigmf_paths(path)
+    meta_path, data_path = sigmf_paths(path)
     with _description(path) as meta:
-        settings = Readback.model_validate(meta["testbed:settings"])
-        data = data_path.read_bytes()
-        if hashlib.sha512(data).hexdigest() != meta["core:sha512"]:
-            raise ValueError(f"{data_path.name} fails its checksum, so it was cut or changed; copy it again")
-        integers = np.frombuffer(data, integer_type(settings.converter_bits)).reshape(-1, meta["core:num_channels"], 2)
-        return Capture(integers.swapaxes(0, 1), REQUEST.validate_python(meta["testbed:request"]), settings)
+        fields = meta["global"]
+        settings = Readback.model_validate(fields["testbed:settings"])
+        if not fields["core:sha512"]:
+            raise KeyError("core:sha512")
+        reading = Reading(meta_path, remedy="Copy or record it again.")
+        (piece,) = lay_out(reading, "SigMF", meta, contents_of(data_path)).stored.pieces
+        parts = [part for part in (piece.numbers.real, piece.numbers.imag) if part is not None]
+        return Capture(np.stack(parts, axis=-1), REQUEST.validate_python(fields["testbed:request"]), settings)
 
 
 def find_captures(folder: Path) -> list[Path]:

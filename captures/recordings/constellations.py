@@ -8,13 +8,17 @@ import numpy as np
 
 from testbed.captures.arrays import ARRAY_FILES, read_arrays
 from testbed.captures.errors import DataError
-from testbed.captures.recordings.contents import blaming
-from testbed.captures.recordings.layouts import with_parts_joined
-from testbed.captures.recordings.tables import Table
+from testbed.captures.recordings.contents import parsing
+from testbed.captures.recordings.tables import Table, words_of
 from testbed.captures.schema import Array
 
 MAX_TABLE_BYTES = 2**20
 _SIZES = [2**bits for bits in range(1, 9)]
+_LABEL_NAMES = ("bits", "binary", "label", "labels", "symbol")
+_PROBABILITY_NAMES = ("p", "px", "pmf", "prob", "probs", "probability", "probabilities")
+
+# By the name of a column or array, its text for each point.
+Columns = dict[str, list[str]]
 
 
 def read_constellation(path: str | PathLike[str], name: str | None = None) -> Array:
@@ -23,61 +27,110 @@ def read_constellation(path: str | PathLike[str], name: str | None = None) -> Ar
     `name` picks one array of a .mat or .npz file, or one setup of a run's constellations.csv.
     """
     path = Path(path)
-    with blaming(path, "It must be a CSV, .mat, .npy or .npz file of points."), np.errstate(all="ignore"):
-        points, labels = (_from_arrays if path.suffix.lower() in ARRAY_FILES else _from_table)(path, name)
+    with parsing(path, "It must be a CSV, .mat, .npy or .npz file of points."), np.errstate(all="ignore"):
+        points, others = (_from_arrays if path.suffix.lower() in ARRAY_FILES else _from_table)(path, name)
         points = points.astype(np.complex64)
     if points.size not in _SIZES:
         raise DataError(f"{path} holds {points.size} points. A constellation has 2, 4, 8, ... or 256.")
     if not np.isfinite(points).all() or np.unique(points).size < points.size:
         raise DataError(f"The points in {path} must be finite numbers, and all different.")
-    orders = [_order(path, each, points.size) for each in labels] or [np.arange(points.size)]
-    if any((order != orders[0]).any() for order in orders):
-        raise DataError(f"The labels and the bits in {path} disagree. The first bit is the most significant.")
-    return points[orders[0]]
+    return points[_order_given_by(path, others, points.size)]
 
 
-def _order(path: Path, labels: list[str], count: int) -> Array:
-    """Labels may be bits, or count from 0 or, as MATLAB does, from 1."""
-    # A spreadsheet drops leading zeros, and some programs write every number with decimals.
-    digits = [re.sub(r"^0b|[.,]0*$|[' ]", "", label.lower()) for label in labels]
+def _order_given_by(path: Path, others: Columns, count: int) -> Array:
+    """Whatever stands beside the points and could label or weight them is used, or is named in an error."""
+    others = {name: [_digits(cell) for cell in cells] for name, cells in others.items()}
+    kinds = {name: "".join(words_of(name.rpartition(".")[2])[:1]) for name in others}
+    single = [name for name, cells in others.items() if set(cells) == {"0", "1"} and count > 2]
+    labels = {name: others[name] for name in others if kinds[name] in _LABEL_NAMES and name not in single}
+    # A row of bits cannot be mistaken for anything else, whatever its name.
+    width = count.bit_length() - 1
+    labels |= {name: cells for name, cells in others.items() if width > 1 and set(cells) == _all_bits(width)}
+    if len(single) >= width or any(kinds[name] in ("b", "bit", "bits") for name in single):
+        labels[", ".join(single)] = ["".join(bits) for bits in zip(*(others[name] for name in single), strict=False)]
+    # A row number is the label only where nothing else is.
+    is_labelled = bool(labels)
+    labels = labels or {name: others[name] for name in others if kinds[name] in ("index", "idx", "n")}
+
+    orders = {name: _order(cells, count) for name, cells in labels.items()}
+    if wrong := [name for name, order in orders.items() if not order]:
+        raise DataError(f"`{wrong[0]}` in {path} must be the labels 0 to {count - 1}, or their bits, each once.")
+    if len(set(orders.values())) > 1:
+        raise DataError(f"In {path}, {' and '.join(orders)} disagree. The first bit is the most significant.")
+    in_rows = tuple(range(count))
+    for name, cells in others.items():
+        if kinds[name] in _PROBABILITY_NAMES and len(set(cells)) > 1:
+            raise DataError(f"`{name}` in {path} weights the points, but all are sent equally often. Remove it.")
+        if not is_labelled and name not in labels and _order(cells, count) not in (None, in_rows):
+            raise DataError(f"`{name}` in {path} may label the points. Rename it `label` if so, or remove it.")
+    return np.array(next(iter(orders.values()), in_rows))
+
+
+def _digits(label: str) -> str:
+    """Some programs write every number with decimals, and people put spaces between bits."""
+    return re.sub(r"^0b|[.,]0*(e\+?0+)?$|[][' ]", "", label.lower())
+
+
+def _all_bits(width: int) -> set[str]:
+    return {f"{label:0{width}b}" for label in range(2**width)}
+
+
+def _order(labels: list[str], count: int) -> tuple[int, ...] | None:
+    """Labels may be bits, perhaps without leading zeros, or count from 0 or, as MATLAB does, from 1."""
     for base, first in ((10, 0), (2, 0), (10, 1)):
-        if all(re.fullmatch(f"[0-{base - 1}]{{1,8}}", each) for each in digits):
-            values = [int(each, base) - first for each in digits]
+        if all(re.fullmatch(f"[0-{base - 1}]{{1,8}}", each) for each in labels):
+            values = [int(each, base) - first for each in labels]
             if sorted(values) == list(range(count)):
-                return np.argsort(values)
-    raise DataError(f"The labels in {path} must be 0 to {count - 1}, or their bits, each once. Correct them.")
+                return tuple(np.argsort(values).tolist())
+    return None
 
 
-def _from_arrays(path: Path, name: str | None) -> tuple[Array, list[list[str]]]:
+def _texts(array: Array, count: int) -> list[str]:
+    """A text for each point, where the array has a value or a row of them for each."""
+    if array.dtype.kind not in "biufUS" or count not in array.shape or array.size > 8 * count:
+        return []
+    rows = np.moveaxis(array, array.shape.index(count), 0).reshape(count, -1)
+    return ["".join(row.astype(str) if row.dtype.kind in "US" else (f"{each:g}" for each in row + 0)) for row in rows]
+
+
+def _from_arrays(path: Path, name: str | None) -> tuple[Array, Columns]:
     arrays = read_arrays(path)
-    chosen = (name, arrays.stored(name)) if name else arrays.principal(("constellation", "points"))
-    if chosen is None or len((numbers := with_parts_joined(chosen[1])).shape) > 1 or numbers.real.size > 2**16:
+    # Where the points are real pairs, their bits or labels stand beside them as further real arrays.
+    pairs = [key for key, each in arrays.arrays.items() if 2 in each.shape and not np.isin(each.real, (0, 1)).all()]
+    name = name or arrays.principal(("constellation", "points")) or (pairs[0] if len(pairs) == 1 else None)
+    if name is None or len((numbers := arrays.stored(name).with_parts_joined()).shape) > 1 or numbers.real.size > 2**16:
         raise DataError(
             f"{path} needs one array `constellation`, of complex [label] or real [label, 2]. "
             f"It holds: {arrays.listing()}."
         )
-    labels = [arrays.stored(key) for key in ("label", "labels") if key in arrays]
-    texts = [[f"{value:.0f}" for value in each.real.flat[: _SIZES[-1] + 1]] for each in labels]
-    return numbers.load().ravel(), texts
+    own = [arrays.stored(each.strip()).real for each in name.split(",")]
+    # A single number named `bits` only counts them.
+    others = {
+        key: _texts(each, numbers.real.size)
+        for key, each in arrays.variables.items()
+        if (each.size > 1 or each.dtype.hasobject) and not any(np.may_share_memory(each, part) for part in own)
+    }
+    return numbers.load().ravel(), others
 
 
-def _from_table(path: Path, name: str | None) -> tuple[Array, list[list[str]]]:
+def _from_table(path: Path, name: str | None) -> tuple[Array, Columns]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(f"{path} is over 1 MiB, so it is no constellation. Give a table of up to 256 points.")
     table = Table(path)
     x, y = table.column("x"), table.column("y")
-    parts = table.parts() or ([] if x is None or y is None else [(x, y)])
-    columns = [index for pair in parts for index in pair]
-    named = [table.column("bits", "binary"), table.column("label", "labels", "symbol")]
-    # A row number is the label only where nothing else is.
-    named = [table.column("index", "idx", "n")] if named == [None, None] else named
-    labelling = [index for index in named if index is not None and index not in columns]
-    values = table.numbers(columns or [index for index in table.filled if index not in labelling])
-    labels = [table.texts(index) for index in labelling]
+    parts = table.require_both_parts() if x is None or y is None else table.parts() or [(x, y)]
+    beside = (*_LABEL_NAMES, *_PROBABILITY_NAMES, "index", "idx", "n", "b", "bit", "setup")
+    unnamed = [index for index in table.filled if "".join(words_of("".join(table.names[index:][:1]))[:1]) not in beside]
+    values = table.numbers(columns := [index for pair in parts for index in pair] or unnamed)
+    others = {
+        f"{each} (column {index + 1})": table.texts(index)
+        for index, each in enumerate(table.names)
+        if index not in columns
+    }
 
     is_complex = values.dtype.kind == "c"
     if not table.names and values.shape[1] > 1 and len(values) == (2 if is_complex else 3) and not values[0].imag.any():
-        values, labels = values[1:], [[f"{value:.0f}" for value in values[0].real]]
+        values, others = values[1:], {"label": [f"{value:.0f}" for value in values[0].real]}
     if len(values) == 1 or (is_complex and values.shape[1] == 1):
         points = values.ravel()
     elif len(values) == 2 and not is_complex and (parts or not table.names):
@@ -86,11 +139,11 @@ def _from_table(path: Path, name: str | None) -> tuple[Array, list[list[str]]]:
         raise DataError(f"{path} does not say which columns hold the points. Give it the header label,re,im.")
 
     if (column := table.column("setup")) is None:
-        return points, labels
+        return points, others
     setups = np.array(table.texts(column))
     if len(set(setups[chosen := (setups == name) | (name is None)])) != 1:
         raise DataError(
             f"{path} holds the setups {', '.join(dict.fromkeys(setups))}. "
             "Keep one of them, or take its own file from `testbed export`."
         )
-    return points[chosen], [np.array(each)[chosen].tolist() for each in labels]
+    return points[chosen], {key: np.array(each)[chosen].tolist() for key, each in others.items()}

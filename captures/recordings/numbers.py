@@ -27,7 +27,7 @@ class Numbers:
     real: Array
     imag: Array | None
     kind: np.dtype[Any]
-    """What each part is meant as. MATLAB stores whole numbers in the narrowest type that holds them."""
+    """What each part is meant as, which says how it is scaled."""
 
     @staticmethod
     def of(array: Array) -> "Numbers | None":
@@ -52,6 +52,14 @@ class Numbers:
 
     def viewed(self, view: Callable[[Array], Array]) -> "Numbers":
         return Numbers(view(self.real), None if self.imag is None else view(self.imag), self.kind)
+
+    def with_parts_joined(self) -> "Numbers":
+        """Without axes of length 1. Real numbers with a last or first axis of 2 are I and Q."""
+        numbers = self.viewed(lambda part: part if part.ndim < 3 and part.size == 2 else part.squeeze())
+        if numbers.imag is not None or len(shape := numbers.shape) < 2 or 2 not in (shape[0], shape[-1]):
+            return numbers
+        real, imag = np.moveaxis(numbers.real, -1 if shape[-1] == 2 else 0, 0)
+        return Numbers(real, imag, numbers.kind)
 
     def load(self) -> Array:
         """In memory, and not scaled."""

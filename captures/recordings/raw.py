@@ -1,16 +1,17 @@
 """Bare samples, as GNU Radio's File Sink and UHD's examples write them, and GNU Radio's File Meta Sink."""
 
 import struct
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from testbed.captures.errors import DataError
 from testbed.captures.recordings.contents import contents_of, release
 from testbed.captures.recordings.numbers import Datatype
-from testbed.captures.recordings.recording import Reading, Recording
+from testbed.captures.recordings.recording import MAX_SEGMENTS, Reading, Recording, changes_of
 from testbed.captures.recordings.samples import Piece
 from testbed.captures.schema import Array
 
-MAX_SEGMENTS = 100_000
 _HEADER_BYTES = 149
 # By GNU Radio's gr_file_types. Its `long` has another size on each system.
 _PART_TYPES = {0: "i8", 1: "i16", 2: "i32", 5: "f32", 6: "f64"}
@@ -52,7 +53,8 @@ def _field(header: bytes, key: str, tags: bytes, layout: str) -> tuple[float, ..
 def _read_segments(reading: Reading, contents: Array, detached: Array | None) -> Recording:
     headers = contents if detached is None else detached
     pieces: list[Piece] = []
-    gaps, formats, header_at, data_at, start, due_s = [], set(), 0, 0, 0, None
+    stamps: list[tuple[int, float, float, float]] = []
+    formats, header_at, data_at, start = set(), 0, 0, 0
     for _ in range(MAX_SEGMENTS):
         if header_at + _HEADER_BYTES > headers.size:
             break
@@ -62,29 +64,48 @@ def _read_segments(reading: Reading, contents: Array, detached: Array | None) ->
         item_bytes, kind = (int(_field(header, key, b"\x03", ">i")[0]) for key in ("size", "type"))
         (rate_hz,) = _field(header, "rx_rate", b"\x04", ">d")
         seconds, fraction = _field(header, "rx_time", b"\x0c\0\0\0\x02\x0b", ">Qxd")
-        datatype = Datatype.named(("c" if b"cplx\0" in header else "r") + _PART_TYPES.get(kind, ""))
+        stated = ("c" if b"cplx\0" in header else "r") + _PART_TYPES.get(kind, "")
+        datatype = reading.datatype or Datatype.named(stated)
+        item_bytes = datatype.size * reading.channels if datatype and reading.channels else item_bytes
         if not datatype or item_bytes < 1 or item_bytes % datatype.size or header_bytes < _HEADER_BYTES:
-            raise ValueError("a GNU Radio header is damaged, or has a datatype that is not read")
+            raise ValueError("a GNU Radio header is damaged, or its items do not fit the datatype and --channels")
         data_at += header_bytes if detached is None else 0
         # A flow graph that was killed has not written its last segment's size.
         if not size and not _is_header(headers[header_at + header_bytes :]):
             size = max(0, contents.size - data_at)
         if data_at + size > contents.size:
             reading.damage(f"was cut: {data_at + size - contents.size} bytes of its last segment are missing")
-        numbers = datatype.interleaved(contents[data_at : data_at + size], item_bytes // datatype.size)
+        reading.require_whole_samples((data := contents[data_at : data_at + size]).size, item_bytes)
+        numbers = datatype.interleaved(data, item_bytes // datatype.size)
         data_at += size
         header_at = data_at if detached is None else header_at + header_bytes
         if count := numbers.shape[1]:
-            formats.add((datatype, item_bytes, rate_hz))
-            if due_s and abs(seconds - due_s[0] + fraction - due_s[1]) * rate_hz > 0.5:
-                gaps.append(start)
+            formats.add((datatype, item_bytes))
+            stamps.append((start, seconds, fraction, rate_hz))
             pieces.append(Piece(numbers, start))
-            start, due_s = start + count, (seconds, fraction + count / rate_hz)
+            start += count
     else:
         raise DataError(f"{reading.path} has over {MAX_SEGMENTS} segments. Record it with longer ones.")
     if data_at < contents.size or header_at < headers.size:
         reading.damage("was cut inside its headers")
     if len(formats) > 1:
-        raise DataError(f"{reading.path} changes its rate or datatype on the way. Record each part by itself.")
-    rate = formats.pop()[2] if formats else None
-    return reading.recording("GNU Radio with headers", pieces, sample_rate_hz=rate, gaps=gaps)
+        raise DataError(f"{reading.path} changes its datatype on the way. Record each part by itself.")
+    rates = {start: rate_hz for start, _, _, rate_hz in stamps}
+    details = {"sample_rate_hz": rates.get(0), "rate_changes": changes_of(rates), "gaps": list(_gaps(stamps))}
+    return reading.recording("GNU Radio with headers", pieces, **details)
+
+
+def _gaps(stamps: list[tuple[int, float, float, float]]) -> Iterator[int]:
+    """From each segment's start, rx_time in seconds and their fraction, and rate.
+
+    A stream tag opens a segment without advancing rx_time, which then lags until the source stamps it anew.
+    """
+    lag_s = 0.0
+    for (before, seconds, fraction, rate_hz), (start, next_seconds, next_fraction, _) in pairwise(stamps):
+        step_s, length_s = next_seconds - seconds + next_fraction - fraction, (start - before) / rate_hz
+        if step_s == 0:
+            lag_s += length_s
+        elif abs(step_s - length_s) * rate_hz > 0.5:
+            if abs(step_s - length_s - lag_s) * rate_hz > 0.5:
+                yield start
+            lag_s = 0.0

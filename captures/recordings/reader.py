@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testbed.captures.arrays import ARRAY_FILES
 from testbed.captures.errors import ConfigError
-from testbed.captures.recordings.contents import blaming
+from testbed.captures.recordings.contents import parsing
 from testbed.captures.recordings.layouts import read_array_file, read_text_file
 from testbed.captures.recordings.numbers import DATATYPE_HELP, Datatype
 from testbed.captures.recordings.raw import read_raw
@@ -42,6 +42,7 @@ def read_recording(
     """Open SigMF, raw samples, IQ WAV, .npy, .npz, .mat or CSV, as `.samples` [channel, sample] of complex64.
 
     A raw file needs its `datatype`, such as "cf32_le" or "ci16_le", and `channels` if it interleaves several.
+    What is given here replaces what the file says.
     `.sample_rate_hz` is None unless the file or the caller gives it. `name` picks one array or recording of
     several, and `channel` keeps one channel. With `verify=False`, what there is of a damaged file is read.
     """
@@ -77,11 +78,16 @@ def open_recording(
         path = Path(f"{path}{META}")
 
     reading = Reading(path, given_type, channels, name, verify, max_checksum_bytes)
-    with blaming(path, "Check that it is whole, and of the format that its name says."):
-        recording = _READERS.get(path.suffix.lower(), read_raw)(reading)
+    read = _READERS.get(path.suffix.lower(), read_raw)
+    if name and read in (read_raw, read_wav, read_sigmf):
+        raise ConfigError(f"{path} holds one recording, so there is no {name!r} to choose. Leave the name out.")
+    with parsing(path, "Check that it was not cut, and is of the format that its name says."):
+        recording = read(reading)
     _settle_rate(recording, sample_rate_hz)
-    if given_type and given_type != Datatype.named(recording.datatype):
-        recording.notes.append(f"The file's own datatype is used, not the given {datatype}.")
+    if channels and channels != len(recording.stored):
+        raise ConfigError(f"{path} has the shape {recording.stored.shape}, not {channels} channels. Leave them out.")
+    for start, rate_hz in list(recording.rate_changes.items())[:5]:
+        recording.warnings.append(f"The sample rate changes at sample {start}, to {rate_hz:.10g} Hz.")
     if gaps := recording.gaps:
         places = ", ".join(map(str, gaps[:5])) + (f" and {len(gaps) - 5} more" if len(gaps) > 5 else "")
         recording.warnings.append(f"Samples are missing before sample {places}, so time does not run evenly.")
@@ -90,6 +96,11 @@ def open_recording(
             raise ConfigError(f"{path} has no channel {channel}. Choose one from 0 to {count - 1}.")
         recording.stored = recording.stored.channel(channel)
     return recording
+
+
+def is_raw(path: Path) -> bool:
+    """Whether the file's name leaves its datatype open."""
+    return path.is_file() and path.suffix.lower() not in _READERS and not Datatype.named(path.suffix[1:])
 
 
 def _is_a_rate(value: object) -> bool:

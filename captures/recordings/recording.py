@@ -1,7 +1,9 @@
 """What every reader returns, and what it is told."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from testbed.captures.recordings.samples import Piece, Samples
 from testbed.captures.schema import Array
 
 MAX_CHANNELS = 4096
+MAX_SEGMENTS = 100_000
 # Up to this many, over all channels, `Recording.samples` is an array in memory.
 LOADED_SAMPLES = 2**25
 
@@ -30,6 +33,8 @@ class Recording:
     """SigMF's, as written."""
     gaps: list[int] = field(default_factory=list, repr=False)
     """The samples before which some are missing."""
+    rate_changes: dict[int, float] = field(default_factory=dict, repr=False)
+    """From the first sample at another rate, to that rate in hertz."""
     notes: list[str] = field(default_factory=list)
     """How the file was understood."""
     warnings: list[str] = field(default_factory=list)
@@ -48,24 +53,28 @@ class Recording:
         return self.stored.pieces[0].numbers.datatype
 
 
+def changes_of(rates: dict[int, float]) -> dict[int, float]:
+    """Those segments' starts and rates that differ in rate from the segment before."""
+    return {start: rate for (_, before), (start, rate) in pairwise(rates.items()) if rate != before}
+
+
 @dataclass
 class Reading:
     """One opening of a file: what the caller said of it, and what has been noticed."""
 
     path: Path
-    datatype: Datatype | None
-    channels: int | None
-    name: str | None
-    verify: bool
-    max_checksum_bytes: float
+    datatype: Datatype | None = None
+    channels: int | None = None
+    name: str | None = None
+    verify: bool = True
+    max_checksum_bytes: float = math.inf
+    remedy: str = "Copy or record it again, or read what is there with --no-verify (verify=False)."
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def damage(self, cause: str) -> None:
         if self.verify:
-            raise DataError(
-                f"{self.path} {cause}. Copy or record it again, or read what is there with --no-verify (verify=False)."
-            )
+            raise DataError(f"{self.path} {cause}. {self.remedy}")
         self.warnings.append(f"The recording {cause}.")
 
     def required_datatype(self) -> Datatype:

@@ -24,6 +24,8 @@ class Piece:
     first_channel: int = 0
     bits: int | None = None
     """The converter's, where it has fewer than the integers that hold its values."""
+    padding_bits: int = 0
+    """The lowest of each integer, where they are no part of its value."""
 
     def row(self, index: int) -> "Piece":
         return replace(self, first_channel=0, numbers=self.numbers.viewed(lambda part: part[index : index + 1]))
@@ -35,7 +37,8 @@ class Piece:
         half_range = 2.0 ** ((self.bits or 8 * kind.itemsize) - 1) if is_scaled else 1.0
         for stored, part in ((self.numbers.real, into.real), (self.numbers.imag, into.imag)):
             if stored is not None:
-                values = stored[:, columns] - half_range if is_scaled and kind.kind == "u" else stored[:, columns]
+                values = stored[:, columns] >> self.padding_bits if self.padding_bits else stored[:, columns]
+                values = values - half_range if is_scaled and kind.kind == "u" else values
                 with np.errstate(all="ignore"):
                     np.multiply(values, np.float32(1 / half_range), out=part, casting="unsafe")
                 release(stored)
@@ -102,10 +105,11 @@ class Samples:
 
     def mapped(self) -> Array | None:
         """The file itself as a read-only array, if it holds complex64 in one piece."""
-        real, imag = self.pieces[0].numbers.real, self.pieces[0].numbers.imag
+        numbers = self.pieces[0].numbers
+        real, imag, kind = numbers.real, numbers.imag, numbers.kind
         if len(self.pieces) > 1 or imag is None or not real.dtype == imag.dtype == np.float32:
             return None
-        if imag.ctypes.data != real.ctypes.data + 4 or imag.strides != real.strides:
+        if imag.ctypes.data != real.ctypes.data + 4 or imag.strides != real.strides or kind.kind != "f":
             return None
         pairs = as_strided(real, (*real.shape, 2), (*real.strides, 4), writeable=False)
         return pairs.view(np.complex64)[..., 0]

@@ -1,16 +1,16 @@
 """Finding a SigMF recording's metadata and samples: side by side, in an archive, or through a collection."""
 
-import gzip
+import io
 import json
-import lzma
 import tarfile
 import zipfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 from testbed.captures.errors import DataError
-from testbed.captures.recordings.contents import BLOCK_BYTES, Unpacker, contents_of, piece_of, zip_members
+from testbed.captures.recordings.contents import BLOCK_BYTES, contents_of, require_room, unpacked
 from testbed.captures.recordings.raw import is_beside, read_raw
 from testbed.captures.recordings.recording import MAX_CHANNELS, Reading, Recording
 from testbed.captures.recordings.sigmf_layout import lay_out
@@ -28,7 +28,7 @@ class MissingSamples(DataError):
         self.metadata = metadata or {}
 
 
-def _parse(contents: Array, section: str = "global") -> dict[str, Any]:
+def parse_metadata(contents: Array, section: str = "global") -> dict[str, Any]:
     if contents.size > MAX_METADATA_BYTES:
         raise ValueError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
     metadata = json.loads(contents.tobytes())
@@ -74,7 +74,7 @@ def read_sigmf(reading: Reading) -> Recording:
         if reading.datatype:
             return read_raw(reading)
         raise DataError(f"{path} lacks its {path.stem}{META}. Put that beside it, or give --datatype.")
-    metadata = _parse(contents_of(meta_path))
+    metadata = parse_metadata(contents_of(meta_path))
     name = _data_name(reading, meta_path.name, metadata)
     if (data_path := _companion(meta_path, name) if path == meta_path else path) is None:
         raise _missing(reading, name, metadata)
@@ -83,7 +83,7 @@ def read_sigmf(reading: Reading) -> Recording:
 
 def read_collection(reading: Reading) -> Recording:
     """Its recordings as the channels of one, unless `name` picks one of them."""
-    streams = _parse(contents_of(reading.path), "collection")["collection"].get("core:streams") or []
+    streams = parse_metadata(contents_of(reading.path), "collection")["collection"].get("core:streams") or []
     names = [_plain_name(each["name"] if isinstance(each, dict) else each[0], reading) for each in streams]
     if not 0 < len(names) == len(set(names)) <= MAX_CHANNELS:
         raise ValueError(f"it must list 1 to {MAX_CHANNELS} recordings, each once")
@@ -102,40 +102,8 @@ def read_collection(reading: Reading) -> Recording:
         channels += len(member.stored)
     shared = {key: getattr(members[0], key) for key in ("sample_rate_hz", "center_frequency_hz", "metadata")}
     gaps = sorted({gap for member in members for gap in member.gaps})
-    return reading.recording("SigMF collection", pieces, gaps=gaps, **shared)
-
-
-class _ShortReads:
-    """tarfile reads an extended header in one piece, however long it claims to be."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
-
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= BLOCK_BYTES:
-            raise ValueError("a header in it is damaged")
-        return bytes(self._stream.read(size))
-
-    def seekable(self) -> bool:
-        return True
-
-
-def _tar_members(path: Path) -> dict[str, Array]:
-    whole, members, unpacker = contents_of(path), {}, Unpacker()
-    opener: Any = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}.get(whole[:2].tobytes())
-    with (opener or open)(path, "rb") as stream:
-        with tarfile.open(fileobj=cast(IO[bytes], _ShortReads(stream)), mode="r:") as archive:
-            for member in archive:
-                if not member.isfile():
-                    unpacker.allow(member.size)
-                elif opener or member.issparse():
-                    members[member.name] = unpacker.read(cast(IO[bytes], archive.extractfile(member)), member.size)
-                else:
-                    unpacker.allow(0)
-                    members[member.name] = piece_of(whole, member.offset_data, member.size)
-        # The compressor's own checksum comes last.
-        stream.read(BLOCK_BYTES)
-    return members
+    changes = dict(sorted(change for member in members for change in member.rate_changes.items()))
+    return reading.recording("SigMF collection", pieces, gaps=gaps, rate_changes=changes, **shared)
 
 
 def _choose(reading: Reading, names: list[str]) -> str:
@@ -149,19 +117,33 @@ def _choose(reading: Reading, names: list[str]) -> str:
 
 def read_archive(reading: Reading) -> Recording:
     """Members are only ever read as bytes. Their names never reach the file system, and links are passed over."""
-    path = reading.path
+    whole = contents_of(reading.path)
     # A zip file is known by its end, which a tar file's last samples could mimic.
-    is_zip = contents_of(path)[:2].tobytes() == b"PK" and zipfile.is_zipfile(path)
-    try:
-        found = zip_members(path, ("",)) if is_zip else _tar_members(path)
-    except (EOFError, tarfile.TarError) as error:
-        raise ValueError(f"the archive was cut or is damaged ({error})") from error
-    members = {PurePosixPath(name): contents for name, contents in found.items()}
+    if whole[:4].tobytes() == b"PK\x03\x04":
+        with zipfile.ZipFile(reading.path) as zipped:
+            require_room(sum(each.file_size for each in zipped.infolist()))
+            return _read_members(reading, zipped.namelist(), lambda name: unpacked(zipped.open(name)))
+    with tarfile.open(reading.path) as archive:
+        is_compressed, files = not isinstance(archive.fileobj, io.BufferedReader), {}
+        for each in filter(tarfile.TarInfo.isfile, archive):
+            require_room(each.size if is_compressed or each.issparse() else 0)
+            files[str(PurePosixPath(each.name))] = each
+
+        def member(name: str) -> Array:
+            if is_compressed or files[name].issparse():
+                return unpacked(cast(IO[bytes], archive.extractfile(files[name])))
+            return whole[files[name].offset_data :][: files[name].size]
+
+        # The compressor's own checksum comes last.
+        cast(IO[bytes], archive.fileobj).read(BLOCK_BYTES)
+        return _read_members(reading, list(files), member)
+
+
+def _read_members(reading: Reading, names: list[str], member: Callable[[str], Array]) -> Recording:
     # macOS adds a "._" file for each real one.
-    stems = [str(name)[: -len(META)] for name in members if name.suffix == META and not name.name.startswith("._")]
-    meta_name = PurePosixPath(_choose(reading, stems) + META)
-    metadata = _parse(members[meta_name])
-    name = _data_name(reading, meta_name.name, metadata)
-    if meta_name.with_name(name) not in members:
+    stems = [name[: -len(META)] for name in names if name.endswith(META) and "/._" not in f"/{name}"]
+    folder, slash, meta_name = (_choose(reading, stems) + META).rpartition("/")
+    metadata = parse_metadata(member(folder + slash + meta_name))
+    if folder + slash + (name := _data_name(reading, meta_name, metadata)) not in names:
         raise _missing(reading, name, metadata)
-    return lay_out(reading, "SigMF archive", metadata, members[meta_name.with_name(name)])
+    return lay_out(reading, "SigMF archive", metadata, member(folder + slash + name))

@@ -5,10 +5,9 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from testbed.captures.recordings.contents import blocks_of
+from testbed.captures.recordings.contents import BLOCK_BYTES, release
 from testbed.captures.recordings.numbers import Datatype
-from testbed.captures.recordings.raw import MAX_SEGMENTS
-from testbed.captures.recordings.recording import MAX_CHANNELS, Reading, Recording
+from testbed.captures.recordings.recording import MAX_CHANNELS, MAX_SEGMENTS, Reading, Recording, changes_of
 from testbed.captures.recordings.samples import Piece
 from testbed.captures.schema import Array
 
@@ -49,8 +48,9 @@ def _checksum_matches(reading: Reading, stated: Any, contents: Array) -> bool:
         reading.notes.append("Its checksum was not verified, because of its size.")
         return False
     digest = hashlib.sha512()
-    for block in blocks_of(contents):
-        digest.update(block)
+    for start in range(0, contents.size, BLOCK_BYTES):
+        digest.update(contents[start : start + BLOCK_BYTES].data)
+        release(contents)
     if matches := digest.hexdigest() == stated.strip().lower():
         reading.notes.append("Its SHA-512 checksum matches.")
     else:
@@ -60,11 +60,14 @@ def _checksum_matches(reading: Reading, stated: Any, contents: Array) -> bool:
 
 def _datatype(reading: Reading, fields: Fields) -> Datatype:
     stated = fields.get("core:datatype")
-    if datatype := Datatype.named(str(stated)):
+    datatype = Datatype.named(str(stated))
+    if reading.datatype and stated and reading.datatype != datatype:
+        reading.notes.append(f"The given datatype replaces the file's {stated}.")
+    elif datatype:
         if datatype.part.itemsize > 1 and "_" not in str(stated):
             reading.notes.append(f"The datatype {stated} names no byte order, so it is read as little-endian.")
         return datatype
-    if stated and not reading.datatype:
+    elif stated:
         raise ValueError(f"core:datatype = {stated!r} is not one of SigMF's (--datatype would replace it)")
     return reading.required_datatype()
 
@@ -81,7 +84,7 @@ def _converter_bits(reading: Reading, fields: Fields, datatype: Datatype) -> int
 def lay_out(reading: Reading, format: str, metadata: Fields, contents: Array) -> Recording:
     fields, annotations = metadata["global"], entries(metadata, "annotations")
     datatype = _datatype(reading, fields)
-    channels = _count({"core:num_channels": reading.channels} | fields, "core:num_channels", 1)
+    channels = reading.channels or _count(fields, "core:num_channels", 1)
     segments = sorted(entries(metadata, "captures"), key=lambda each: _index(each, "core:sample_start"))
     if channels > MAX_CHANNELS or len(segments) > MAX_SEGMENTS:
         raise ValueError(f"it has over {MAX_CHANNELS} channels or {MAX_SEGMENTS} capture segments")
@@ -118,10 +121,19 @@ def lay_out(reading: Reading, format: str, metadata: Fields, contents: Array) ->
     frequencies = [hz for each in segments if (hz := number(each.get("core:frequency"))) is not None]
     if len(set(frequencies)) > 1:
         reading.notes.append(f"It was tuned to {len(set(frequencies))} frequencies; the first is given.")
+    # The standard has one rate for a recording, so recorders that can change it add a field of their own.
+    rate_hz = number(fields.get("core:sample_rate"))
+    rates = ({0: rate_hz} if rate_hz else {}) | {
+        start: hz
+        for start, each in zip(starts, segments, strict=True)
+        for key in each
+        if key.endswith(":sample_rate") and (hz := number(each[key]))
+    }
     return reading.recording(
         format,
         pieces,
-        sample_rate_hz=number(fields.get("core:sample_rate")),
+        sample_rate_hz=rate_hz or rates.get(0),
+        rate_changes=changes_of(rates),
         center_frequency_hz=next(iter(frequencies), None),
         metadata=metadata,
         gaps=gaps,

@@ -9,7 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
-from testbed.captures.arrays import PART_NAMES
+from testbed.captures.arrays import PART_NAMES, PARTNERS
 from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
 
@@ -22,11 +22,15 @@ _BLANK = ' \t\n,;|"\x1a'
 _COMMENT = re.compile(r"%|//|```|#(?!N/A|[A-Z/0]+[!?])")
 _BRACKETED_REAL = re.compile(r"\([^j()]*\)")
 _RATE_LINE = re.compile(
-    r"\W*(?:samp(?:le|ling)?.?rate|fs)(?:\W|_)*?(?:([kmg]?)(?:hz|s/s|sps))?[\s:=,;|\")\]]+"
-    r"(\d+(?:\.\d*)?(?:e[+-]?\d+)?)[\s,;\"]*(?:([kmg]?)(?:hz|s/s|sps))?[\s,;|\"]*",
+    r"\W*(?:samp(?:le|ling)?.?rate|fs|ch1_clock)(?:\W|_)*?(?:([kmg]?)(?:hz|s/s|sps))?[\s:=,;|\")\]]+"
+    r"(\d+(?:\.\d*|,(?!\d{3}\b)\d+)?(?:e[+-]?\d+)?)[\s,;\"]*(?:([kmg]?)(?:hz|s/s|sps))?[\s,;|\"]*",
     re.IGNORECASE,
 )
-_COLUMN_NAMES = {"iq", "sample", "samples", "signal", "value", "values", "point", "points", "x", "y"}
+_COLUMN_NAMES = {"iq", "sample", "samples", "signal", "value", "values", "point", "points", "x", "y", *PARTNERS}
+# As Rohde & Schwarz's instruments say that the columns named I and Q hold magnitude and phase.
+_POLAR = re.compile(r"\W*(?:data.?)?(?:format|coordinates)\W+(?:polar|mag|ma\b|db\b)", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_UNGROUPED = re.compile(r"[+-]?(\d{1,3})")
 # The "i" that MATLAB writes and the spaces that people type, inside a complex number.
 _IMAGINARY_UNIT = re.compile(r"(?<=[\d.]) ?\*?[iIJ]\b")
 _INNER_SIGN = re.compile(r"(?<=[\d.]) *(?:\+ *(?=-))?([+-]) *(?=[\d.]+(?:[eE][+-]?\d+)?j)")
@@ -76,7 +80,10 @@ class Table:
                 self.titles.append(line)
             else:
                 raise DataError(f"{path} holds no rows of numbers. It must be a table, saved as UTF-8 text.")
-        self._first = self._number
+        self._first, self._marks = self._number, set[str]()
+        self._is_complex = bool(re.search(r"[\d.]j", _as_python(self._line)))
+        if polar := next(filter(_POLAR.match, self.titles), None):
+            raise DataError(f"{path} says {polar[:80]!r}, so it holds magnitude and phase. Save it as I and Q.")
         last = self.titles[-1] if self.titles and not self.names else ""
         cells = [cell for cell in _cells(last, self.separator) if cell]
         is_like_a_row = len(cells) == len(self.filled) and any(map(_is_number, cells))
@@ -86,7 +93,8 @@ class Table:
     def stated_rate_hz(self) -> float | None:
         """From a title line such as "Sample rate: 2 MHz"."""
         for match in filter(None, (_RATE_LINE.fullmatch(title[:200]) for title in self.titles)):
-            return float(float(match[2]) * 1000 ** " kmg".index((match[3] or match[1] or " ").lower()))
+            unit = (match[3] or match[1] or " ").lower()
+            return float(float(match[2].replace(",", ".")) * 1000 ** " kmg".index(unit))
         return None
 
     def _open(self) -> TextIO:
@@ -138,6 +146,23 @@ class Table:
             raise DataError(f"{self.path} has columns of the same name. Number them, such as I0, Q0, I1, Q1.")
         return pairs
 
+    def require_both_parts(self, name: str | None = None) -> list[tuple[int, int]]:
+        """As `parts`, or the two columns in a `name` such as "a,b". A part without its partner is an error."""
+        if name:
+            places = {each.lower(): index for index, each in enumerate(self.names)}
+            real, _, imag = (each.strip() for each in name.lower().partition(","))
+            if not (real and imag and real in places and imag in places):
+                raise DataError(f"Name two columns of {self.path}, as I,Q. It has: {', '.join(self.names[:20])}.")
+            return [(places[real], places[imag])]
+        pairs = self.parts()
+        paired = [index for pair in pairs for index in pair]
+        # Beside re and im, a column i is only an index.
+        used = PARTNERS.keys() & {word for index in paired for word in words_of(self.names[index])} or PARTNERS.keys()
+        for index, each in enumerate(self.names):
+            if index not in paired and (words := used & set(words_of(each))) and not self._is_complex:
+                raise DataError(f"{self.path} has the column {each} but none for `{PARTNERS[min(words)]}`. Add it.")
+        return pairs
+
     def column(self, *names: str) -> int | None:
         """The first whose name begins with one of these words."""
         firsts = ["".join(words_of(name)[:1]) for name in self.names]
@@ -155,7 +180,7 @@ class Table:
 
     def _plain_rows(self, file: TextIO) -> Iterator[str]:
         """With decimal points and Python's complex numbers, and no cell outside the table's columns."""
-        width, marks = len(self.names) or self.filled[-1] + 1, set()
+        width, marks = len(self.names) or self.filled[-1] + 1, self._marks
         empty = set() if self.names else set(range(width)) - set(self.filled)
         for line in self._rows(file):
             if self.separator != ",":
@@ -172,6 +197,24 @@ class Table:
                 raise self._bad_line("fills a column that the first row leaves empty")
             yield line
 
+    def _refuse_thousands(self, columns: list[int]) -> None:
+        """1.113 in one column with 272 may be 1113, unless some cell can only be a fraction."""
+        grouped, ungrouped = dict[int, str](), dict[int, str]()
+        with self._open() as file:
+            for cells in (_cells(line, self.separator) for line in self._rows(file)):
+                for column in columns:
+                    if _GROUPED.fullmatch(cell := cells[column]):
+                        grouped.setdefault(column, f"{cell} in line {self._number}")
+                    elif not (whole := _UNGROUPED.fullmatch(cell)):
+                        return
+                    elif len(whole[1]) > 1:
+                        ungrouped.setdefault(column, cell)
+        for column in grouped.keys() & ungrouped.keys():
+            raise DataError(
+                f"{self.path} has {grouped[column]} beside {ungrouped[column]}, so its mark may separate thousands. "
+                "Save it without thousands separators, or with the same decimals in every number."
+            )
+
     def numbers(self, columns: list[int]) -> Array:
         """[column, row], complex if any cell is written so."""
         with self._open() as file:
@@ -182,4 +225,6 @@ class Table:
                 raise
             except ValueError as error:
                 raise self._bad_line("lacks a number") from error
+        if self._marks:
+            self._refuse_thousands(columns)
         return values.T if values.imag.any() else values.real.T

@@ -130,7 +130,7 @@ def inspect(recording: Recording, config: Config, out: Path | None, whole: bool 
         ("Samples", f"{length:,} on {channels} channel{'s' * (channels > 1)}"),
         (
             "Sample rate",
-            f"{rate_hz:,.10g} Hz, so {length / rate_hz:.6g} s"
+            f"{rate_hz:,.10g} Hz" + (" at first" if recording.rate_changes else f", so {length / rate_hz:.6g} s")
             if rate_hz
             else "not in the file; give --sample-rate to see seconds and hertz",
         ),

@@ -1,8 +1,8 @@
 import io
 import json
 import os
+import struct
 import tarfile
-import wave
 import zipfile
 from pathlib import Path
 
@@ -136,6 +136,22 @@ def test_missing_samples_are_named(data):
             read_recording(path)
 
 
+def test_what_the_caller_states_wins_over_sigmf():
+    path = write_sigmf(fields={"core:datatype": "cf64_le", "core:num_channels": 4})
+    recording = read_recording(path, 5e6, "ci16_le", channels=1)
+    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 5e6
+    assert "The given datatype replaces the file's cf64_le." in recording.notes
+    with pytest.raises(testbed.ConfigError, match="holds one recording"):
+        read_recording(path, name="rx")
+
+
+def test_a_change_of_rate_is_named():
+    segments = [{"core:sample_start": start, "any:sample_rate": hz} for start, hz in enumerate([1e6, 1e6, 2e6, 2e6])]
+    with pytest.warns(UserWarning, match="changes at sample 2, to 2000000 Hz"):
+        recording = read_recording(write_sigmf(captures=segments))
+    assert (recording.sample_rate_hz, recording.rate_changes) == (1e6, {2: 2e6})
+
+
 def test_a_capture_keeps_its_converters_full_scale():
     capture = measure(frames(count=1))
     assert np.array_equal(read_recording(testbed.write_capture(capture, "take")).samples, capture.samples)
@@ -153,28 +169,6 @@ def test_a_raw_file_is_asked_for_what_it_does_not_say():
             read_recording("sink.cf32", **wrong)
 
 
-@pytest.mark.parametrize("name", ["inline.dat", "detached.dat"])
-def test_files_of_gnu_radios_meta_sink(name):
-    """Written by GNU Radio 3.10.12, in segments of four samples, with a new rx_time at sample 7."""
-    with pytest.warns(UserWarning, match="missing before sample 7,"):
-        recording = read_recording(Path(__file__).parent / "gnuradio" / name)
-    assert np.array_equal(recording.samples, [np.arange(10) / 16 * (1 - 0.5j)]) and recording.sample_rate_hz == 2e6
-
-
-@pytest.mark.parametrize("width", [1, 2, 3, 4])
-def test_iq_wav(width):
-    whole = (PARTS.astype("<i4") << 16).view(np.uint8).reshape(-1, 4)[:, -width:]
-    with wave.open("iq.WAV", "wb") as file:
-        file.setparams((2, width, 250_000, 0, "NONE", ""))
-        file.writeframes((whole ^ (128 if width == 1 else 0)).tobytes())
-    recording = read_recording("iq.WAV")
-    assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 250e3
-    for missing in (1, 2 * width):
-        Path("cut.wav").write_bytes(Path("iq.WAV").read_bytes()[:-missing])
-        with pytest.raises(testbed.DataError, match="was cut"):
-            read_recording("cut.wav")
-
-
 def save_mat_7_3(path, arrays):
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
@@ -182,7 +176,9 @@ def save_mat_7_3(path, arrays):
                 file.require_group(name.rpartition("/")[0]).attrs["MATLAB_class"] = np.bytes_("struct")
             array = np.ascontiguousarray(np.atleast_2d(array).T)
             pairs = [("real", array.real.dtype), ("imag", array.real.dtype)]
-            file.create_dataset(name, data=array.view(pairs) if array.dtype.kind == "c" else array, compression="gzip")
+            stored = array.view({"c": pairs, "b": "u1"}.get(array.dtype.kind, array.dtype))
+            kind = {"bool": "logical", "float64": "double", "float32": "single"}.get(str(array.real.dtype), "int16")
+            file.create_dataset(name, data=stored, compression="gzip").attrs["MATLAB_class"] = np.bytes_(kind)
     with Path(path).open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
 
@@ -192,6 +188,7 @@ SAVERS = {
     "b.npz": lambda path, arrays: np.savez_compressed(path, **arrays, notes=np.array([{}], object)),
     "5.mat": scipy.io.savemat,
     "7.mat": lambda path, arrays: scipy.io.savemat(path, arrays | {"about": {"a": "text"}}, do_compression=True),
+    "7.3.mat": save_mat_7_3,
 }
 
 
@@ -211,6 +208,38 @@ def test_array_layouts(name, arrays):
     SAVERS[name](name, arrays | {"Fs": 2e6})
     recording = read_recording(name)
     assert np.array_equal(recording.samples, VALUES) and recording.sample_rate_hz == 2e6
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_arrays_that_are_no_samples_are_named(name):
+    SAVERS[name](name, {"samples": np.array([True, False, True]), "fs": 1e6})
+    with pytest.raises(testbed.DataError, match=r"samples \(logical\)"):
+        read_recording(name)
+    SAVERS[name](name, {"I": PARTS[:, 0]})
+    with pytest.raises(testbed.DataError, match="`I` but no `q`"):
+        read_recording(name)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_what_the_caller_states_wins_over_arrays(name):
+    SAVERS[name](name, {"samples": 2 * VALUES, "a": PARTS[:, 0], "b": PARTS[:, 1], "c": PARTS.ravel() * 1.0})
+    assert np.array_equal(read_recording(name, name="a,b").samples, VALUES)
+    assert np.array_equal(read_recording(name, name="c", datatype="ci16").samples, VALUES)
+    with pytest.raises(testbed.DataError, match="cannot have the given datatype"):
+        read_recording(name, datatype="rf32")
+
+
+@pytest.mark.parametrize(("matlab_class", "scale"), [(6, 32768), (10, 1)], ids=["double", "int16"])
+def test_a_matlab_array_is_scaled_by_its_class_and_not_as_it_is_stored(matlab_class, scale):
+    """After MathWorks' "MAT-File Format": whole numbers of any class may be stored as int16."""
+
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    described = element(6, struct.pack("<II", 0x800 | matlab_class, 0)) + element(5, struct.pack("<ii", 1, 4))
+    matrix = described + element(1, b"iq") + element(3, PARTS[:, 0].tobytes()) + element(3, PARTS[:, 1].tobytes())
+    Path("a.mat").write_bytes(b"MATLAB 5.0".ljust(124) + b"\0\x01IM" + element(14, matrix))
+    assert np.array_equal(read_recording("a.mat").samples, scale * VALUES)
 
 
 def test_matlab_7_3_and_its_links_to_other_files():
@@ -260,7 +289,7 @@ def test_files_that_matlab_wrote_read_as_in_scipy():
         theirs = dict(pair for variable in scipy.io.loadmat(path).items() for pair in numbers_in(*variable))
         ours = read_arrays(path)
         assert ours.arrays.keys() == theirs.keys(), path.name
-        assert all(np.array_equal(ours.require(name), each) for name, each in theirs.items()), path.name
+        assert all(np.array_equal(ours.require(name).squeeze(), each) for name, each in theirs.items()), path.name
 
 
 @pytest.fixture
@@ -275,6 +304,15 @@ def test_large_arrays_stay_on_disk(all_are_large, name):
     samples = read_recording(name).samples
     assert np.array_equal(samples, VALUES)
     assert not (isinstance(samples, np.ndarray) and samples.flags.writeable)
+
+
+def test_a_large_npz_file_with_one_wrong_bit_is_refused(all_are_large):
+    np.savez("a.npz", samples=np.ones(10_000, np.complex64))
+    content = bytearray(Path("a.npz").read_bytes())
+    content[40_000] ^= 1
+    Path("a.npz").write_bytes(content)
+    with pytest.raises(testbed.DataError, match="CRC"):
+        read_recording("a.npz")
 
 
 def test_a_large_recording_indexes_like_an_array(all_are_large, monkeypatch):
@@ -325,22 +363,17 @@ def test_archive_members_never_touch_the_file_system():
 def test_what_would_unpack_without_bound_is_refused(monkeypatch):
     monkeypatch.setattr(contents, "MAX_UNPACKED_BYTES", 10_000)
     zeros = np.zeros(10_000, np.complex64)
-    np.savez_compressed("bomb.npz", zeros), scipy.io.savemat("bomb.mat", {"x": zeros}, do_compression=True)
+    np.savez_compressed("bomb.npz", zeros)
     sigmf.fromfile(write_sigmf(zeros)).archive("bomb.sigmf.xz", compression="xz")
-    for name in ("bomb.npz", "bomb.mat", "bomb.sigmf.xz"):
+    for name in ("bomb.npz", "bomb.sigmf.xz"):
         with pytest.raises(testbed.DataError, match="unpacks to over"):
             read_recording(name)
-    header = tarfile.TarInfo("x")
-    header.type, header.size = tarfile.XHDTYPE, 2**32
-    Path("header.sigmf").write_bytes(header.tobuf() + bytes(1024))
-    with pytest.raises(testbed.DataError, match="header in it is damaged"):
-        read_recording("header.sigmf")
     with zipfile.ZipFile("claim.npz", "w") as archive:
         np.lib.format.write_array_header_1_0(
             file := io.BytesIO(), {"descr": "<c8", "fortran_order": False, "shape": (2**50,)}
         )
         archive.writestr("x.npy", file.getvalue())
-    with pytest.raises(testbed.DataError, match="cut"):
+    with pytest.raises(testbed.DataError, match="Cannot read claim"):
         read_recording("claim.npz")
 
 

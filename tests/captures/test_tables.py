@@ -29,12 +29,32 @@ def saved(text):
         ("0.5 - 0.25i\n\N{MINUS SIGN}1 + 2e-3i\n", None),
         (" (5.0e-01-2.5e-01j)\n (-1.0e+00+2.0e-03j)\n", None),
         ("0.5-0.25i,-1+0.002i\n", None),
+        ("Format;complex\nCh1_Clock[Hz];3,2E+007\nCh_I;Ch_Q\n0,5;-0,25\n-1;0,002\n", 32e6),
+        ("# A polar code\ni,re,im,gain,note\n0,0.5,-0.25,30,a\n1,-1,0.002,30,b\n", None),
     ],
 )
 def test_samples_as_they_are_saved_and_typed(text, rate):
     recording = read_recording(saved(text))
     assert np.array_equal(recording.samples, np.complex64([[0.5 - 0.25j, -1 + 0.002j]]))
     assert recording.sample_rate_hz == rate
+
+
+@pytest.mark.parametrize("length", [200, 16384])
+def test_one_capture_a_line(length):
+    captures = np.arange(2 * length).reshape(2, length) / 8 + 1j
+    np.savetxt("rows.csv", captures, delimiter=",")
+    assert np.array_equal(read_recording("rows.csv").samples, captures)
+
+
+def test_decimals_that_cannot_be_thousands_are_read():
+    assert read_recording(saved("I;Q\n1.125;12\n15;0.125\n")).samples.tolist() == [[1.125 + 12j, 15 + 0.125j]]
+
+
+def test_what_the_caller_states_wins_over_a_table():
+    path = saved("fs: 1 MHz\nantenna,I,Q,a,b\n0,1,2,16384,-8192\n1,3,4,0,8192\n")
+    recording = read_recording(path, 2e6, "ci16", name="A,B")
+    assert recording.samples.tolist() == [[0.5 - 0.25j, 0.25j]] and recording.sample_rate_hz == 2e6
+    assert recording.notes[0] == "Its columns antenna, I, Q are not used."
 
 
 def test_channels_and_a_gap_in_the_count():
@@ -56,6 +76,13 @@ def test_channels_and_a_gap_in_the_count():
         ("n/a,2\n3,4\n", "begins with 'n/a,2'"),
         (",2\n3,4\n", "leaves empty"),
         ("I,Q\n", "no rows"),
+        ("I;Q\n-1.113;1.969\n-272;973\n", "-1.113 in line 2 beside -272.*thousands"),
+        ("-272\t973\n-1,113\t12\n", "-1,113 in line 2 beside -272.*thousands"),
+        ("Format;polar\nCh_I;Ch_Q\n2,0;1,5707963\n", "magnitude and phase"),
+        ("I0,Q0,I1\n1,2,3\n", "column I1 but none for `q`"),
+        ("real\n1\n2\n", "column real but none for `imag`"),
+        ("antenna,I,Q\n0,1,2\n1,3,4\n", "column antenna.*may split"),
+        ("n,I,Q\n0,1,2\n1,3,4\n0,5,6\n", "column n goes back in row 3"),
     ],
 )
 def test_what_is_ambiguous_is_named(text, message):
@@ -74,6 +101,9 @@ def test_what_is_ambiguous_is_named(text, message):
         "label,point\n1,-1+.5j\n0,-1-.5j\n2,1-.5j\n3,1+.5j",
         "-1-0.5j, -1+0.5j, 1-0.5j, 1+0.5j",
         "[-1-0.5j, -1+0.5j, 1-0.5j, 1+0.5j]",
+        "b0,b1,re,im\n0,0,-1,-.5\n0,1,-1,.5\n1,1,1,.5\n1,0,1,-.5",
+        "n,MSB,LSB,re,im\n1,0,0,-1,-.5\n2,0,1,-1,.5\n3,1,1,1,.5\n4,1,0,1,-.5",
+        "re,im,codeword,note\n-1,-.5,00,a\n-1,.5,01,b\n1,.5,11,c\n1,-.5,10,d",
     ],
 )
 def test_constellations_as_they_are_typed(text):
@@ -87,6 +117,42 @@ def test_constellations_in_arrays():
     assert all(read_constellation(name).tolist() == QPSK for name in ("a.npy", "b.npy", "c.npz", "d.mat"))
     np.save("e.npy", [-1, 1])
     assert read_constellation("e.npy").tolist() == [-1, 1]
+
+
+BITS = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
+AROUND = np.array([1, 1j, -1, -1j])
+PAIRS = np.transpose([AROUND.real, AROUND.imag])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "name"),
+    [
+        ({"constellation": AROUND, "bits": BITS}, None),
+        ({"constellation": AROUND, "bits": BITS.T.astype(bool)}, None),
+        ({"constellation": AROUND, "bits": 2, "words": ["00", "01", "11", "10"]}, None),
+        ({"X": PAIRS, "L": BITS}, None),
+        ({"X": PAIRS, "L": BITS}, "X"),
+        ({"mine": {"re": PAIRS[:, 0], "im": PAIRS[:, 1], "label": [1, 2, 4, 3]}}, None),
+    ],
+)
+def test_bits_beside_the_points_label_them(arrays, name):
+    scipy.io.savemat("a.mat", arrays)
+    assert read_constellation("a.mat", name).tolist() == [1, 1j, -1j, -1]
+
+
+@pytest.mark.parametrize(
+    ("beside", "message"),
+    [
+        ({"mapping": [0, 1, 3, 2]}, "`mapping`.*may label"),
+        ({"pmf": [0.4, 0.1, 0.4, 0.1]}, "`pmf`.*weights"),
+        ({"bits": np.array(["00", "01", "11", "10"], object)}, "`bits`.*must be the labels"),
+        ({"bits": BITS, "labels": range(4)}, "bits and labels disagree"),
+    ],
+)
+def test_arrays_that_could_change_a_constellation_are_named(beside, message):
+    scipy.io.savemat("a.mat", {"points": AROUND} | beside)
+    with pytest.raises(testbed.DataError, match=message):
+        read_constellation("a.mat")
 
 
 def test_one_setup_of_a_runs_table():
@@ -104,6 +170,9 @@ def test_one_setup_of_a_runs_table():
         ("1,0\nnan,0", "finite"),
         ("label,re,im\n0,1,0\n0,-1,0", "each once"),
         ("label,bits,re,im\n0,00,1,0\n1,10,0,1\n2,01,-1,0\n3,11,0,-1", "disagree"),
+        ("label,re\n0,1\n1,-1", "column re but none for `im`"),
+        ("index,gray,re,im\n0,0,1,0\n1,1,0,1\n2,3,-1,0\n3,2,0,-1", "gray.*may label"),
+        ("b0,re,im\n0,1,0\n0,0,1\n1,-1,0\n1,0,-1", "b0.*each once"),
         ("radius,angle\n1,0\n1,180", "label,re,im"),
     ],
 )
