@@ -3,7 +3,6 @@
 import difflib
 import re
 import tomllib
-import unicodedata
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -19,7 +18,6 @@ ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Non
 
 MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
-_MAX_KEY_PARTS = 300
 # Settings that name a file, which a config file gives relative to itself.
 _PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file", "compare.constellation_files")
 # The one setting whose value is a table, and whose keys are other settings.
@@ -74,24 +72,9 @@ def parse_override(text: str) -> tuple[str, Any]:
     return re.sub(r"""["'\s]""", "", key), _parse_value(value.strip())
 
 
-def _parse_toml(text: str) -> dict[str, Any]:
-    # The parser's time grows with the square of the parts of a key.
-    if any(part.count(".") > _MAX_KEY_PARTS for part in re.split("[,\n]", text)):
-        raise ValueError(f"a key has over {_MAX_KEY_PARTS} parts")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        # Text from a word processor or a web page may look right and not be.
-        place = re.search(r"line (\d+), column (\d+)", str(error))
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-        if found.isascii():
-            raise
-        raise ValueError(f"{error}, where a {unicodedata.name(found, 'stray character')} stands; retype it") from None
-
-
 def _parse_value(text: str) -> Any:
     try:
-        return _parse_toml(f"value = {text}")["value"]
+        return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         is_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
         return [_parse_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
@@ -108,7 +91,7 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
-        table = _parse_toml(text)
+        table = tomllib.loads(text)
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one."
@@ -223,8 +206,6 @@ def explain(error: ValidationError) -> str:
             text = "is a section, so it takes keys, not a value"
         else:
             text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            if problem["type"] in ("int_type", "float_type") and re.fullmatch(r"'[-+]?\d[\d.e]*'", repr(value)):
-                text += ", without quotes"
             # A mistyped peer might be a secret key, which must not reach a log.
             key += "" if isinstance(value, dict) or key == "link.peers" else f" = {value!r:.60}"
         problems.setdefault(key, []).append(text)

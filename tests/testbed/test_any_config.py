@@ -1,5 +1,6 @@
-"""Any settings give a config or a named error, and any config that is accepted a result or a named error."""
+"""Sound settings are taken as given. Any others give a config or a named error, and a run a result or one."""
 
+import re
 import tempfile
 from contextlib import suppress
 from importlib import import_module
@@ -8,13 +9,13 @@ from typing import get_args
 
 import pytest
 import tomli_w
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import testbed
 from testbed.commands.options import load
 from testbed.config.docs import choices, example_config
-from testbed.config.loading import all_settings
+from testbed.config.loading import all_settings, flatten
 from testbed.experiments.runner import execute, prepare
 
 FIELDS = dict(all_settings())
@@ -27,32 +28,54 @@ VALUES = st.recursive(
 )
 EXAMPLE = example_config(testbed.load_config())
 SHORT = {"capture.count": 1, "capture.frames": 2}
+# Any of these values goes with any others.
+SOUND = st.fixed_dictionaries(
+    {},
+    optional={
+        "seed": st.integers(0, 2**31),
+        "sim.preset": st.sampled_from(["awgn", "pluto-pair", "office"]),
+        "sim.snr_db": st.floats(20, 60),
+        "sim.converter_bits": st.integers(10, 16),
+        "code.rate": st.sampled_from(["1/2", "3/4"]),
+    },
+)
 
 
-def survives_being_stored(config):
-    Path("stored.toml").write_text(tomli_w.dumps(config.model_dump(mode="json", exclude_none=True)), "utf-8")
-    return testbed.load_config("stored.toml").seed == config.seed
+def loads_or_says_why(loading, sound, others):
+    """With no `others`, it must load. What loads can be stored."""
+    try:
+        config = loading()
+    except testbed.ConfigError as error:
+        assert others, error
+        return
+    dumped = config.model_dump(mode="json", exclude_none=True)
+    assert others or sound.items() <= flatten(dumped).items()
+    Path("stored.toml").write_text(tomli_w.dumps(dumped), "utf-8")
+    assert testbed.load_config("stored.toml").seed == config.seed
 
 
-@given(st.dictionaries(KEYS, VALUES, max_size=3))
-def test_any_mapping(mapping):
-    with suppress(testbed.ConfigError):
-        assert survives_being_stored(testbed.load_config(mapping))
+@given(SOUND, st.dictionaries(KEYS, VALUES, max_size=3))
+def test_any_mapping(sound, others):
+    loads_or_says_why(lambda: testbed.load_config(sound), sound, {})
+    loads_or_says_why(lambda: testbed.load_config(sound | others), sound, others)
 
 
-@given(st.lists(TEXT | st.builds("{}={}".format, KEYS, VALUES | st.text("[]{}=,.'\" \n1a")), max_size=3))
-def test_any_overrides(overrides):
-    with suppress(testbed.ConfigError):
-        assert survives_being_stored(load(None, overrides))
+@given(SOUND, st.lists(TEXT | st.builds("{}={}".format, KEYS, VALUES | st.text("[]{}=,.'\" \n1a")), max_size=3))
+def test_any_overrides(sound, others):
+    typed = [f"{key}={value}" for key, value in sound.items()]
+    loads_or_says_why(lambda: load(None, typed), sound, [])
+    loads_or_says_why(lambda: load(None, typed + others), sound, others)
 
 
 @given(st.sets(st.integers(0, EXAMPLE.count("\n# ")), max_size=9), st.integers(0, len(EXAMPLE)), st.binary(max_size=3))
+@example(set(), 0, b"")
 def test_any_edit_of_the_example_file(uncommented, place, typed):
     first, *rest = EXAMPLE.encode().split(b"\n# ")
     edited = first + b"".join(b"\n" + b"# " * (index not in uncommented) + part for index, part in enumerate(rest))
     Path("edited.toml").write_bytes(edited[:place] + typed + edited[place:])
-    with suppress(testbed.ConfigError):
-        assert survives_being_stored(testbed.load_config("edited.toml"))
+    # Some lines are prose, and a setting without a default is listed without a value.
+    is_unfinished = not all(re.match(rb"$|#|\[|\w+ = .", line) for line in edited.splitlines())
+    loads_or_says_why(lambda: testbed.load_config("edited.toml"), {}, typed or is_unfinished)
 
 
 def bounds(kind):
@@ -76,18 +99,31 @@ def extremes():
     return [pair for key in [*keys, "capture.kind"] for pair in accepted_extremes(key)]
 
 
-def measures_or_says_why(experiment, chosen):
-    with tempfile.TemporaryDirectory(dir=".") as out, suppress(testbed.TestbedError):
-        config = testbed.load_config(SHORT | chosen)
-        results = execute(experiment, prepare(experiment, config, {}), {}, Path(out))
-        assert 0 <= results["frames_found"] <= results["frames_sent"]
+def measure(experiment, chosen):
+    with tempfile.TemporaryDirectory(dir=".") as out:
+        return execute(experiment, prepare(experiment, testbed.load_config(SHORT | chosen), {}), {}, Path(out))
 
 
-@settings(max_examples=40)
-@given(st.data())
-def test_any_accepted_config_of_the_simulator(extremes, draws):
-    chosen = draws.draw(st.lists(st.sampled_from(extremes), min_size=1, max_size=4))
-    measures_or_says_why(draws.draw(st.sampled_from(["capture", "check"])), dict(chosen))
+def test_any_accepted_config_of_the_simulator(extremes):
+    measured = []
+
+    @settings(max_examples=40)
+    @given(st.sampled_from(["capture", "check"]), st.lists(st.sampled_from(extremes), min_size=1, max_size=4))
+    def measures_or_says_why(experiment, chosen):
+        measured.append(False)
+        with suppress(testbed.TestbedError):
+            results = measure(experiment, dict(chosen))
+            assert 0 <= results["frames_found"] <= results["frames_sent"]
+            measured[-1] = True
+
+    measures_or_says_why()
+    assert sum(measured) > len(measured) / 4
+
+
+@settings(max_examples=10)
+@given(SOUND)
+def test_any_sound_config_finds_every_frame(sound):
+    assert measure("capture", sound)["frames_found"] == 2
 
 
 @pytest.mark.parametrize("key", ["sim.taps", "sim.amplifier_memory"])
