@@ -21,6 +21,10 @@ class ChannelModelSettings(Schema):
     """Share at the end of a recording that is kept for scoring."""
     max_samples: int = Field(2**22, ge=1000)
     """`fit` uses no more than this from the start of a pair of recordings."""
+    sent_name: str | None = None
+    """The array of sent samples in the file given to `fit`, if not x. Two names with a comma between are I and Q."""
+    received_name: str | None = None
+    """The same for the received samples, if not y."""
     steps: int = Field(3000, ge=1)
     """Generator updates of the WGAN, and steps for a model of your own."""
     memory: int = Field(8, ge=1, le=256)

@@ -2,43 +2,52 @@
 
 import numpy as np
 
-from testbed.captures.arrays import read_arrays
+from testbed.captures.arrays import NamedArrays, read_arrays
 from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
+from testbed.radio.simulator.settings import ArrayNames
 from testbed.radio.waveform.resampling import REACH
 
 # Keeps the taps small where nothing was measured, at a cost of -50 dB where something was.
 _RIDGE = 1e-5
+_USUAL_NAMES = ArrayNames()
 
 
-def read_response(path: str) -> tuple[Array, Array]:
+def _frequencies(arrays: NamedArrays, names: ArrayNames, count: int) -> Array:
+    if names.frequency or ("frequency_hz" in arrays and not (names.spacing or names.subcarrier)):
+        return arrays.require(names.frequency or "frequency_hz", "--frequency-name (sim.arrays.frequency)").ravel()
+    if not names.spacing and "subcarrier_spacing_hz" not in arrays:
+        raise DataError(
+            f"{arrays.path} does not say where its response was measured. Add `subcarrier_spacing_hz` or "
+            f"`frequency_hz`, or give --spacing-name or --frequency-name (sim.arrays.*). It holds: {arrays.listing()}."
+        )
+    has_numbers = names.subcarrier or "subcarrier" in arrays
+    numbers = arrays.require(names.subcarrier or "subcarrier").ravel() if has_numbers else np.arange(count)
+    return np.asarray(numbers * arrays.require(names.spacing or "subcarrier_spacing_hz").astype(float).ravel()[:1])
+
+
+def read_response(path: str, names: ArrayNames = _USUAL_NAMES) -> tuple[Array, Array]:
     """A file's responses [user, snapshot, antenna, frequency] and their frequencies around the centre."""
-    arrays = read_arrays(path)
-    response = arrays.require("H")
+    arrays, name = read_arrays(path), names.response or "H"
+    response = arrays.require(name, "--response-name (sim.arrays.response)")
     if not 1 <= response.ndim <= 4 or response.shape[-1] < 4 or not response.any():
         raise DataError(
-            f"H in {path} must be [user, snapshot, antenna, frequency], or fewer axes; not {response.shape}."
+            f"{name} in {path} must be [user, snapshot, antenna, frequency], or fewer axes; not {response.shape}."
         )
-    if "frequency_hz" in arrays:
-        frequencies = arrays.require("frequency_hz").astype(float)
-    elif "subcarrier_spacing_hz" in arrays:
-        numbers = arrays.require("subcarrier") if "subcarrier" in arrays else np.arange(response.shape[-1])
-        frequencies = numbers * arrays.require("subcarrier_spacing_hz").astype(float)
-    else:
+    frequencies = _frequencies(arrays, names, count := response.shape[-1]).real.astype(float)
+    if not count == frequencies.size == np.unique(frequencies).size:
         raise DataError(
-            f"{path} does not say where H was measured. Add `subcarrier_spacing_hz` or `frequency_hz` to it."
+            f"{path} has {np.unique(frequencies).size} different frequencies, but the last axis of {name} has {count}."
         )
-    if frequencies.shape != response.shape[-1:]:
-        raise DataError(f"{path} has {frequencies.size} frequencies, but H's last axis has {response.shape[-1]}.")
     while response.ndim < 3:
         response = response[None]
     response = response if response.ndim == 4 else response[:, None]
     return response, frequencies - (frequencies.min() + frequencies.max()) / 2
 
 
-def measured_taps(path: str, sample_rate_hz: float, shape: tuple[int, int]) -> Array:
+def measured_taps(path: str, sample_rate_hz: float, shape: tuple[int, int], names: ArrayNames = _USUAL_NAMES) -> Array:
     """[snapshot, receive antenna, transmit antenna, tap] for the middle of the measured band."""
-    response, frequencies = read_response(path)
+    response, frequencies = read_response(path, names)
     antennas, users = shape
     if antennas > response.shape[2] or users > len(response):
         raise DataError(

@@ -35,6 +35,23 @@ PRESETS: dict[str, dict[str, Any]] = {
 _CHANNEL_OF_KEY = {"taps": "taps", "tap_powers_db": "fading", "response_file": "measured", "model_file": "model"}
 
 
+class ArrayNames(Schema):
+    """What the arrays are called in sim.response_file, or in the file given to `onebit`."""
+
+    response: str | None = None
+    """The measured frequency response, if not H. Two names with a comma between are its real and imaginary part."""
+    frequency: str | None = None
+    """Its frequencies in hertz, if not frequency_hz."""
+    spacing: str | None = None
+    """Its subcarrier spacing in hertz, if not subcarrier_spacing_hz."""
+    subcarrier: str | None = None
+    """Its subcarriers' numbers, if not subcarrier."""
+    samples: str | None = None
+    """Raw samples, if not rx."""
+    starts: str | None = None
+    """Where each user's long training symbols begin in them, if not lts_start."""
+
+
 class SimSettings(Schema):
     """The simulated link. Levels refer to frames at the default 12 dB of back-off."""
 
@@ -56,7 +73,7 @@ class SimSettings(Schema):
     """The unknown delay is not a whole number of samples."""
     random_phase: bool = False
     """The carrier's phase differs in each capture."""
-    phase_noise_hz: float = Field(0.0, ge=0)
+    phase_noise_hz: float = Field(0.0, ge=0, le=1e9)
     """Linewidth (full width at half height) of the two oscillators together."""
     iq_image_db: Annotated[float, Field(le=0)] | Off = "off"
     """Mirror image from IQ imbalance, in each radio."""
@@ -94,6 +111,7 @@ class SimSettings(Schema):
     """An .npz file with a measured frequency response."""
     model_file: str | None = None
     """A channel model from `fit`, for one antenna on each side. It makes "awgn" the default preset, and needs torch."""
+    arrays: ArrayNames = ArrayNames()
 
     @model_validator(mode="before")
     @classmethod

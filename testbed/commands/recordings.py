@@ -12,12 +12,12 @@ from testbed.commands.options import Captures, ConfigFile, Out, Overrides, load,
 app = typer.Typer()
 
 SampleRate = Annotated[
-    float | None, typer.Option("--sample-rate", metavar="HZ", help="Such as 20e6, where the file does not give it.")
+    float | None, typer.Option("--sample-rate", metavar="HZ", help="Such as 20e6. It replaces the file's.")
 ]
-Datatype = Annotated[str | None, typer.Option(help="Of a raw file: cf32_le, ci16_le, ci8, cu8 or another of SigMF's.")]
+Datatype = Annotated[str | None, typer.Option(help="cf32_le, cu8 or another of SigMF's. It replaces the file's.")]
 Channels = Annotated[int | None, typer.Option(help="How many channels a raw file interleaves. Default: 1.")]
 Channel = Annotated[int | None, typer.Option(help="Use this channel only, counted from 0.")]
-Name = Annotated[str | None, typer.Option(help="The array or recording, in a file that holds several.")]
+Name = Annotated[str | None, typer.Option(help="One array or recording of several; or two arrays or columns, as I,Q.")]
 Verify = Annotated[bool, typer.Option(help="Stop at a wrong checksum or a cut file.")]
 
 
@@ -67,6 +67,7 @@ def fit(
     sample_rate: SampleRate = None,
     datatype: Datatype = None,
     sent_datatype: Annotated[str | None, typer.Option(help="Where it differs from --datatype.")] = None,
+    received_datatype: Annotated[str | None, typer.Option(help="Where it differs from --datatype.")] = None,
     channels: Channels = None,
     sent_channel: Channel = None,
     received_channel: Channel = None,
@@ -79,33 +80,34 @@ def fit(
     captures: Captures = None,
 ) -> None:
     """Fit a channel model and score it on held-out data."""
-    described = (
-        sample_rate,
-        datatype,
-        sent_datatype,
-        channels,
-        sent_channel,
-        received_channel,
-        sent_name,
-        received_name,
-    )
-    if received is None and verify and all(each is None for each in described):
-        run_and_print("fit", load(config, overrides), out=out, captures=captures, recording=sent)
-        return
-    if sent is None or received is None or captures:
-        raise ConfigError("These options describe two files: run `testbed fit SENT RECEIVED`, without --captures.")
-
-    from testbed.captures.recordings.reader import open_recording
+    from testbed.captures.recordings.reader import is_raw, open_recording
+    from testbed.config.loading import load_config
     from testbed.report.terminal import print_summary
     from testbed.run_files.progress import say
 
-    settings = load(config, overrides)
-    sides = (sent, sent_datatype, sent_channel, sent_name), (received, None, received_channel, received_name)
+    names = {"channel_model.sent_name": sent_name, "channel_model.received_name": received_name}
+    settings = load_config(load(config, overrides), {key: name for key, name in names.items() if name})
+    described = (sample_rate, datatype, sent_datatype, received_datatype, channels, sent_channel, received_channel)
+    if received is None and verify and all(each is None for each in described):
+        run_and_print("fit", settings, out=out, captures=captures, recording=sent)
+        return
+    if sent is None or captures:
+        raise ConfigError("These options describe files: run `testbed fit SENT RECEIVED`, without --captures.")
+
+    sent_name, received_name = settings.channel_model.sent_name, settings.channel_model.received_name
+    if received is None:
+        received, sent_name, received_name = sent, sent_name or "x", received_name or "y"
+    sides = (
+        (sent, sent_datatype, sent_channel, sent_name),
+        (received, received_datatype, received_channel, received_name),
+    )
+    # Beside a file that needs it, --datatype is not meant for one that states its own.
+    meant = [path for path, own_datatype, *_ in sides if is_raw(path) and not own_datatype] or [sent, received]
     pair = [
         open_recording(
             path,
             sample_rate,
-            own_datatype or datatype,
+            own_datatype or (datatype if path in meant else None),
             channels=None if channel is None else channels,
             channel=channel,
             name=name,

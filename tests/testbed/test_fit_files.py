@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 from helpers import frames, measure, noise
 from typer.testing import CliRunner
 
@@ -60,6 +61,37 @@ def test_arrays_of_frames(rng):
     assert fit("sent.npy", "received.npy")["mean_error_db"] == pytest.approx(-40, abs=1)
 
 
+def test_captures_on_the_lines_of_two_tables_are_frames(rng):
+    sent = noise(rng, 10, 200)
+    for name, samples in {"sent.csv": sent, "received.csv": 0.5j * sent + 0.005 * noise(rng, 10, 200)}.items():
+        np.savetxt(name, samples, delimiter=",")
+    assert fit("sent.csv", "received.csv")["mean_error_db"] == pytest.approx(-40, abs=1)
+
+
+def test_one_file_with_arrays_of_any_name(rng):
+    sent = noise(rng, 4000)
+    received = 0.5j * sent + 0.005 * noise(rng, 4000)
+    scipy.io.savemat("pa.mat", {"u": np.c_[sent.real, sent.imag], "v_i": received.real, "v_q": received.imag, "fs": 1})
+    with pytest.raises(testbed.DataError, match=r"--sent-name.*u \[4000, 2\]"):
+        fit("pa.mat")
+    named = ["pa.mat", "--sent-name", "u", "--received-name", "v_i,v_q"]
+    plain, with_rate = fit(*named), fit(*named, "--sample-rate", "2e6")
+    settings = {"channel_model": {"kinds": ["polynomial"], "sent_name": "u", "received_name": "v_i,v_q"}}
+    from_python = testbed.run("fit", settings, recording="pa.mat")["channel_models"]["polynomial"]
+    assert [each["mean_error_db"] for each in (plain, with_rate, from_python)] == pytest.approx([-40] * 3, abs=1)
+    assert (plain["sample_rate_hz"], with_rate["sample_rate_hz"]) == (1, 2e6)
+
+
+def test_a_datatype_is_meant_for_the_raw_file_and_a_fit_ends_where_the_rate_changes(rng):
+    sent = 0.1 * noise(rng, 6000)
+    np.round(32768 * sent.view(np.float32)).astype("<i2").tofile("sent.dat")
+    np.r_[sent[:4000] + 1e-3 * noise(rng, 4000), sent[:2000]].astype(np.complex64).tofile("take.sigmf-data")
+    segments = [{"core:sample_start": 0}, {"core:sample_start": 4000, "any:sample_rate": 2e6}]
+    described = {"core:datatype": "cf32_le", "core:sample_rate": 1e6}
+    Path("take.sigmf-meta").write_text(json.dumps({"global": described, "captures": segments}))
+    assert fit("sent.dat", "take.sigmf-meta", "--datatype", "sc16")["mean_error_db"] == pytest.approx(-40, abs=1)
+
+
 def test_what_is_no_pair_is_refused_before_any_folder_is_made(rng):
     sent = noise(rng, 5000)
     np.savez("sent.npz", samples=sent, fs=1e6), np.savez("fast.npz", samples=sent, fs=2e6)
@@ -73,6 +105,6 @@ def test_what_is_no_pair_is_refused_before_any_folder_is_made(rng):
             fit("sent.npz", name)
     with pytest.raises(testbed.DataError, match="silent"):
         fit("both.npz")
-    with pytest.raises(testbed.ConfigError, match="two files"):
-        fit("both.npz", "--datatype", "fc32")
+    with pytest.raises(testbed.ConfigError, match="describe files"):
+        fit("--datatype", "fc32")
     assert not Path("out").exists()

@@ -22,7 +22,7 @@ def through_measured_channels(config: Config, path: Path) -> Config:
         raise ConfigError(
             f"The channels in {path} can only be played through the simulator. Remove radio.*.backend and link.*."
         )
-    response, frequencies = read_response(str(path))
+    response, frequencies = read_response(str(path), config.sim.arrays)
     spacing_hz = float(np.median(np.diff(np.sort(frequencies))))
     defaults = {
         "sim.preset": "awgn",
@@ -40,10 +40,10 @@ def read_training_symbols(path: Path, config: Config) -> Sounded:
     `lts_start` [user] is where each user's first one begins. That one is the pilot, the second the reference.
     """
     arrays, plan = read_arrays(path), numerology(FrameFormat())
-    samples, starts = (
-        np.atleast_2d(arrays.require("rx")).astype(np.complex64),
-        arrays.require("lts_start").ravel().real,
-    )
+    names = config.sim.arrays
+    samples = arrays.require(names.samples or "rx", "--samples-name (sim.arrays.samples)")
+    samples = np.atleast_2d(samples).astype(np.complex64)
+    starts = arrays.require(names.starts or "lts_start", "--starts-name (sim.arrays.starts)").ravel().real
     size = plan.frame.fft_size
     if samples.ndim != 2 or not starts.size or starts.min() < 0 or starts.max() + 2 * size > samples.shape[1]:
         raise DataError(f"In {path}, rx must be [antenna, sample] and hold {2 * size} samples from each lts_start.")
@@ -60,7 +60,8 @@ def read_training_symbols(path: Path, config: Config) -> Sounded:
 
 def prepare_recording(config: Config, path: Path) -> Config:
     """Measured channels come back as `sim.response_file`. Raw samples leave the settings as they are."""
-    if "rx" in read_arrays(path):
+    names = config.sim.arrays
+    if names.samples or names.starts or (not names.response and "rx" in read_arrays(path)):
         read_training_symbols(path, config)
         return config
     return through_measured_channels(config, path)

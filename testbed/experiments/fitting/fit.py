@@ -5,21 +5,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from testbed.captures.arrays import ARRAY_FILES, read_arrays
 from testbed.captures.capture import Capture
-from testbed.captures.errors import DataError
 from testbed.captures.recordings.recording import Recording
 from testbed.config.loading import ConfigSource, load_config
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.fitting.pairing import pair_up, require_signal
+from testbed.experiments.fitting.pair_file import read_pair
+from testbed.experiments.fitting.pairing import pair_up
 from testbed.experiments.fitting.prediction import measured_errors, predicted_errors
 from testbed.experiments.training.frame_data import adopt_stored_format, open_source, pairs_of
 from testbed.experiments.training.loop import TrainingLoop
 from testbed.models.channels.fitting import (
     CHANNEL_MODELS,
     ChannelFitting,
-    as_frames,
     join_pairs,
     new_channel_model,
 )
@@ -39,29 +37,14 @@ def prepare(config: Config, inputs: Inputs) -> Config:
         look_up(CHANNEL_MODELS, kind, "channel_model.kinds")
     choose_device(config.training.device)
     if inputs.recording:
-        _read_pair(inputs.recording, config.channel_model.max_samples)
+        read_pair(inputs.recording, config.channel_model)
     return adopt_stored_format(config, inputs.captures) if inputs.captures else config
-
-
-def _read_pair(path: Path, max_samples: int) -> tuple[SamplePairs, float | None]:
-    if path.suffix.lower() not in ARRAY_FILES:
-        raise DataError(f"Give two files, sent and received, or one .npz or .mat file with x and y; not only {path}.")
-    arrays = read_arrays(path)
-    sent, received = (as_frames(arrays.require(name).squeeze(), name) for name in ("x", "y"))
-    if sent.shape != received.shape:
-        raise DataError(
-            f"x {sent.shape} and y {received.shape} in {path} differ in shape. Cut them to the same length."
-        )
-    kept = slice(max(1, max_samples // sent.shape[1])), slice(max_samples)
-    for name, samples in (("x", sent), ("y", received)):
-        require_signal(samples[kept], f"{name} in {path}")
-    return SamplePairs(sent[kept], received[kept]), arrays.sample_rate_hz()
 
 
 def run(bench: Bench) -> dict[str, Any]:
     config, settings = bench.config, bench.config.channel_model
     if path := bench.inputs.recording:
-        pairs, sample_rate_hz = _read_pair(path, settings.max_samples)
+        pairs, sample_rate_hz = read_pair(path, settings)
         bench.folder.note_source(f"the recording {path.name}")
         return _fit(bench, *split_pairs(pairs, settings.held_out), sample_rate_hz, [])
     source = open_source(bench, "data")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from testbed.captures.arrays import ARRAY_FILES
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.layouts import CSV_OF_CAPTURES
 from testbed.captures.recordings.recording import Recording
 from testbed.captures.schema import Array
 from testbed.models.channels.fitting import MAX_LEVEL
@@ -51,17 +51,18 @@ def _common_rate(sent: Recording, received: Recording) -> float | None:
 
 
 def _holds_frames(sent: Recording, received: Recording) -> bool:
-    are_arrays = all(each.path.suffix.lower() in ARRAY_FILES for each in (sent, received))
+    are_arrays = all(each.format in ("MATLAB", "NumPy", CSV_OF_CAPTURES) for each in (sent, received))
     return are_arrays and sent.stored.shape == received.stored.shape and len(sent.stored) > 1
 
 
 def _start_of(recording: Recording, side: str, rows: int, max_samples: int) -> Array:
     if rows == 1 and (channels := len(recording.stored)) > 1:
         raise DataError(f"{recording.path} has {channels} channels. Choose one with --{side}-channel (channel=).")
-    length = min([max_samples, *recording.gaps[:1]])
+    breaks = [*recording.gaps, *recording.rate_changes]
+    length = min([max_samples, *breaks])
     samples = recording.stored[: max(1, max_samples // recording.stored.shape[1]), :length]
     if samples.size < _MIN_SAMPLES:
-        where = " before its first gap" * bool(recording.gaps)
+        where = " before its first gap or change of rate" * bool(breaks)
         raise DataError(f"{recording.path} has {samples.size} samples{where}. A fit needs {_MIN_SAMPLES} or more.")
     require_signal(samples, str(recording.path))
     return samples
