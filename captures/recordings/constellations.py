@@ -15,6 +15,7 @@ from testbed.captures.schema import Array
 MAX_TABLE_BYTES = 2**20
 _SIZES = [2**bits for bits in range(1, 9)]
 _LABEL_NAMES = ("bits", "binary", "label", "labels", "symbol")
+_INDEX_NAMES = ("index", "idx", "n")
 _PROBABILITY_NAMES = ("p", "px", "pmf", "prob", "probs", "probability", "probabilities")
 
 # By the name of a column or array, its text for each point.
@@ -40,7 +41,8 @@ def read_constellation(path: str | PathLike[str], name: str | None = None) -> Ar
 def _order_given_by(path: Path, others: Columns, count: int) -> Array:
     """Whatever stands beside the points and could label or weight them is used, or is named in an error."""
     others = {name: [_digits(cell) for cell in cells] for name, cells in others.items()}
-    kinds = {name: "".join(words_of(name.rpartition(".")[2])[:1]) for name in others}
+    # A symbol map may run from points to labels, or the other way.
+    kinds = {name: "" if "map" in name.lower() else _first_word(name.rpartition(".")[2]) for name in others}
     single = [name for name, cells in others.items() if set(cells) == {"0", "1"} and count > 2]
     labels = {name: others[name] for name in others if kinds[name] in _LABEL_NAMES and name not in single}
     # A row of bits cannot be mistaken for anything else, whatever its name.
@@ -50,7 +52,7 @@ def _order_given_by(path: Path, others: Columns, count: int) -> Array:
         labels[", ".join(single)] = ["".join(bits) for bits in zip(*(others[name] for name in single), strict=False)]
     # A row number is the label only where nothing else is.
     is_labelled = bool(labels)
-    labels = labels or {name: others[name] for name in others if kinds[name] in ("index", "idx", "n")}
+    labels = labels or {name: others[name] for name in others if kinds[name] in _INDEX_NAMES and others[name]}
 
     orders = {name: _order(cells, count) for name, cells in labels.items()}
     if wrong := [name for name, order in orders.items() if not order]:
@@ -64,6 +66,10 @@ def _order_given_by(path: Path, others: Columns, count: int) -> Array:
         if not is_labelled and name not in labels and _order(cells, count) not in (None, in_rows):
             raise DataError(f"`{name}` in {path} may label the points. Rename it `label` if so, or remove it.")
     return np.array(next(iter(orders.values()), in_rows))
+
+
+def _first_word(name: str) -> str:
+    return "".join(words_of(name)[:1])
 
 
 def _digits(label: str) -> str:
@@ -119,9 +125,9 @@ def _from_table(path: Path, name: str | None) -> tuple[Array, Columns]:
     table = Table(path)
     x, y = table.column("x"), table.column("y")
     parts = table.require_both_parts() if x is None or y is None else table.parts() or [(x, y)]
-    beside = (*_LABEL_NAMES, *_PROBABILITY_NAMES, "index", "idx", "n", "b", "bit", "setup")
-    unnamed = [index for index in table.filled if "".join(words_of("".join(table.names[index:][:1]))[:1]) not in beside]
-    values = table.numbers(columns := [index for pair in parts for index in pair] or unnamed)
+    beside = (*_LABEL_NAMES, *_PROBABILITY_NAMES, *_INDEX_NAMES, "b", "bit", "setup")
+    rest = [index for index in table.filled if _first_word("".join(table.names[index:][:1])) not in beside]
+    values = table.numbers(columns := [index for pair in parts for index in pair] or rest)
     others = {
         f"{each} (column {index + 1})": table.texts(index)
         for index, each in enumerate(table.names)

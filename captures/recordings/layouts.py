@@ -1,5 +1,7 @@
 """Recordings in arrays and tables, whose axes and columns must be understood."""
 
+from pathlib import Path
+
 import numpy as np
 
 from testbed.captures.arrays import read_arrays
@@ -69,12 +71,13 @@ def read_array_file(reading: Reading) -> Recording:
     )
 
 
-def _follow(counter: Array, name: str) -> tuple[float | None, list[int]]:
+def _follow(path: Path, counter: Array, name: str) -> tuple[float | None, list[int]]:
     """The sample rate, if a counting column is a time with its unit, and the gaps in the count."""
-    if not np.isfinite(counter).all() or counter.size < 2:
+    if counter.size < 2:
         return None, []
-    if ((steps := np.diff(counter.real)) < 0).any():
-        raise ValueError(f"its column {name} goes back in row {np.argmax(steps < 0) + 2}, so sort or split its rows")
+    if not np.isfinite(counter).all() or ((steps := np.diff(counter.real)) < 0).any():
+        row = np.argmin(np.isfinite(counter) & (counter.real >= np.maximum.accumulate(counter.real))) + 1
+        raise DataError(f"In {path}, the column {name} goes back or is no number in row {row}. Sort or split its rows.")
     # Rounded times repeat, and then say nothing of single samples.
     gaps = (np.flatnonzero(steps > 1.5 * np.median(steps)) + 1).tolist() if (steps > 0).all() else []
     step = float(np.delete(steps, np.array(gaps, int) - 1).mean())
@@ -103,7 +106,7 @@ def read_text_file(reading: Reading) -> Recording:
     columns = [index for pair in parts for index in pair] or [index for index in named if index != counter]
     _account_for(reading, table, sorted(set(named) - {counter, *columns}))
     values = table.numbers(columns + ([] if counter is None else [counter]))
-    rate_hz, gaps = (None, []) if counter is None else _follow(values[-1], table.names[counter])
+    rate_hz, gaps = (None, []) if counter is None else _follow(reading.path, values[-1], table.names[counter])
     values = values[: len(columns)]
 
     is_complex, is_wide = values.dtype.kind == "c", not table.names and len(columns) > _MAX_COLUMNS

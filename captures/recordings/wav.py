@@ -69,7 +69,8 @@ def read_wav(reading: Reading) -> Recording:
     if (header := next((contents[start:stop].data for name, start, stop in chunks if name == b"fmt "), None)) is None:
         raise ValueError("it has no format chunk")
     coding, tracks, rate_hz, _, frame_bytes = struct.unpack_from("<HHIIH", header)
-    coding, width = struct.unpack_from("<H", header, 24)[0] if coding == _EXTENSIBLE else coding, frame_bytes // tracks
+    coding = struct.unpack_from("<H", header, 24)[0] if coding == _EXTENSIBLE else coding
+    width = frame_bytes // tracks
     if coding not in (_PCM, _FLOAT):
         raise ValueError("its samples are compressed, so save them as PCM or float")
     is_packed = width == 3 and not reading.datatype

@@ -53,7 +53,7 @@ class MemoryPolynomial(nn.Module):
             self.register_buffer(name, torch.zeros(_terms(torch.zeros(1, 1)).shape[-1], 2, dtype=torch.float64))
         for name in ("noise_power", "peak", "correction_peak"):
             self.register_buffer(name, torch.ones(()))
-        self.register_load_state_dict_pre_hook(_without_ridge)
+        self.register_load_state_dict_pre_hook(_without_ridge)  # type: ignore[no-untyped-call]
 
     def forward(self, sent: Tensor) -> Tensor:
         terms = _terms(sent)

@@ -82,7 +82,8 @@ def test_channels_and_a_gap_in_the_count():
         ("I0,Q0,I1\n1,2,3\n", "column I1 but none for `q`"),
         ("real\n1\n2\n", "column real but none for `imag`"),
         ("antenna,I,Q\n0,1,2\n1,3,4\n", "column antenna.*may split"),
-        ("n,I,Q\n0,1,2\n1,3,4\n0,5,6\n", "column n goes back in row 3"),
+        ("n,I,Q\n0,1,2\n1,3,4\n0,5,6\n", "column n goes back.*row 3"),
+        ("time_s,I,Q\n0,1,2\nnan,3,4\n", "column time_s.*no number in row 2"),
     ],
 )
 def test_what_is_ambiguous_is_named(text, message):
@@ -143,7 +144,7 @@ def test_bits_beside_the_points_label_them(arrays, name):
 @pytest.mark.parametrize(
     ("beside", "message"),
     [
-        ({"mapping": [0, 1, 3, 2]}, "`mapping`.*may label"),
+        ({"symbol_map": [0, 1, 3, 2]}, "`symbol_map`.*may label"),
         ({"pmf": [0.4, 0.1, 0.4, 0.1]}, "`pmf`.*weights"),
         ({"bits": np.array(["00", "01", "11", "10"], object)}, "`bits`.*must be the labels"),
         ({"bits": BITS, "labels": range(4)}, "bits and labels disagree"),
