@@ -18,7 +18,9 @@ from testbed.captures.recordings.sigmf_files import DATA, META, parse_metadata
 from testbed.captures.recordings.sigmf_layout import lay_out
 from testbed.captures.request import REQUEST, Request
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A request's own samples stand in the metadata, at 11 bytes each.
+_MAX_METADATA_BYTES = 2**30
 
 
 def sigmf_paths(path: str | PathLike[str]) -> tuple[Path, Path]:
@@ -66,7 +68,7 @@ def _description(path: str | PathLike[str]) -> Iterator[dict[str, Any]]:
     """A capture's metadata. Whatever goes wrong while it is used is blamed on the file."""
     meta_path, _ = sigmf_paths(path)
     try:
-        meta = parse_metadata(contents_of(meta_path))
+        meta = parse_metadata(contents_of(meta_path), max_bytes=_MAX_METADATA_BYTES)
         if (version := meta["global"]["testbed:format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version {version} is newer than this release; upgrade ota-testbed")
         yield meta

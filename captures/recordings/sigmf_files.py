@@ -28,9 +28,9 @@ class MissingSamples(DataError):
         self.metadata = metadata or {}
 
 
-def parse_metadata(contents: Array, section: str = "global") -> dict[str, Any]:
-    if contents.size > MAX_METADATA_BYTES:
-        raise ValueError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
+def parse_metadata(contents: Array, section: str = "global", max_bytes: int = MAX_METADATA_BYTES) -> dict[str, Any]:
+    if contents.size > max_bytes:
+        raise ValueError(f"its metadata is over {max_bytes >> 20} MiB")
     metadata = json.loads(contents.tobytes())
     if not isinstance(metadata, dict) or not isinstance(metadata.get(section), dict):
         raise ValueError(f"its metadata has no `{section}` section")

@@ -16,6 +16,7 @@ from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
 from testbed.models.names import look_up
+from testbed.models.threads import limited_threads
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
 from testbed.models.trainer import Proposal, SamplePairs
 from testbed.models.transceiver.modulator import Modulator
@@ -208,6 +209,7 @@ def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:
     return SamplePairs(np.concatenate([each.sent for each in pairs]), np.concatenate([each.received for each in pairs]))
 
 
+@limited_threads()
 def fit_channel_model(
     sent: ArrayLike,
     received: ArrayLike,

@@ -56,7 +56,7 @@ class Multipath:
             delays = delays_s * sample_rate_hz
             self._path_taps = sinc_kernel(np.arange(1 - REACH, delays[-1] + REACH) - delays[:, None])
         elif sim.response_file:
-            self._snapshots = unit_gain(measured_taps(sim.response_file, sample_rate_hz, shape))
+            self._snapshots = unit_gain(measured_taps(sim.response_file, sample_rate_hz, shape, sim.arrays))
         else:
             # Antennas hear the same echoes, each pair with a phase of its own.
             turns = np.random.default_rng(seed).random((1, *shape, 1))

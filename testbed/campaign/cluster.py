@@ -22,7 +22,7 @@ _MAX_SUBMITTED = 4096
 def _work(point: Point, campaign: Path, settings: CampaignSettings, release: str) -> str | None:
     if version("ota-testbed") != release:
         raise ConfigError(f"A worker has ota-testbed {version('ota-testbed')}, not {release}. Install the same on all.")
-    for path in (campaign / "run.json", *point.inputs.values()):
+    for path in (campaign / "run.json", *point.inputs.values(), *point.plugins):
         if not path.exists():
             raise ConfigError(f"A worker cannot see {path}. Use a file system that the workers share.")
     return run_point(point, campaign, settings)

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from testbed.campaign.cost import Cost, estimate
 from testbed.captures.errors import ConfigError, TestbedError
 from testbed.config.campaign import MAX_POINTS, Position
 from testbed.config.loading import flatten, load_config, with_absolute_paths
+from testbed.config.plugins import plugins_in_use
 from testbed.config.schema import Config
 from testbed.experiments.runner import prepare, reads_files
 from testbed.radio.waveform.streams import derive_seed
@@ -44,6 +45,7 @@ class Point:
     """Of its inputs when the campaign started, without the lists of their files."""
     station: int
     """The same for points that use the same radio hosts."""
+    plugins: tuple[Path, ...] = field(default_factory=plugins_in_use)
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from testbed.campaign.plan import Point
 from testbed.campaign.radios import wait_for_radios
 from testbed.captures.errors import RadioError, TestbedError
 from testbed.config.campaign import CampaignSettings
+from testbed.config.plugins import load_plugins
 from testbed.experiments.runner import execute
 from testbed.models.threads import limited_threads
 from testbed.run_files.changes import ChangedExperiment
@@ -59,6 +60,7 @@ def run_point(point: Point, campaign: Path, settings: CampaignSettings) -> str |
     with _one_at_a_time, turn, limited_threads(settings.threads):
         if is_finished(point, campaign):
             return None
+        load_plugins(point.plugins)
         error = _attempt(point, campaign)
         for tries in range(1, _MAX_TRIES):
             if not (point.needs_radio and isinstance(error, RadioError)):

@@ -103,8 +103,10 @@ def compare(
 def serve(config: ConfigFile = None, overrides: Overrides = None) -> None:
     """Offer this computer's radios over the link."""
     from testbed.link.host import Host
+    from testbed.models.threads import limited_threads
 
-    Host(load(config, overrides)).run()
+    with limited_threads():
+        Host(load(config, overrides)).run()
 
 
 @app.command()

@@ -18,6 +18,7 @@ ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Non
 
 MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 8
+_MAX_KEY_PARTS = 300
 # Settings that name a file, which a config file gives relative to itself.
 _PATH_KEYS = ("sim.response_file", "sim.model_file", "link.key_file", "compare.constellation_files")
 # The one setting whose value is a table, and whose keys are other settings.
@@ -72,9 +73,16 @@ def parse_override(text: str) -> tuple[str, Any]:
     return re.sub(r"""["'\s]""", "", key), _parse_value(value.strip())
 
 
+def _parse_toml(text: str) -> dict[str, Any]:
+    # The parser's time grows with the square of the parts of a key.
+    if any(part.count(".") > _MAX_KEY_PARTS for part in re.split("[,\n]", text)):
+        raise ValueError(f"a key has over {_MAX_KEY_PARTS} parts")
+    return tomllib.loads(text)
+
+
 def _parse_value(text: str) -> Any:
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return _parse_toml(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         is_list = text.startswith("[") and text.endswith("]") and "[" not in text[1:]
         return [_parse_value(item.strip()) for item in text[1:-1].split(",")] if is_list else text
@@ -91,7 +99,7 @@ def _given_by(source: ConfigSource) -> Mapping[str, Any]:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES} bytes")
-        table = tomllib.loads(text)
+        table = _parse_toml(text)
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(
             f"Cannot read {path}: {error}. It must be TOML, saved as UTF-8; `testbed init` writes one."

@@ -9,11 +9,13 @@ from pathlib import Path
 from testbed.captures.errors import ConfigError
 
 _loaded: dict[Path, str] = {}
+_in_use: list[Path] = []
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
     """Run each file, unless this process has run it as it is now."""
-    for path in (Path(each).resolve() for each in paths):
+    _in_use[:] = (Path(each).resolve() for each in paths)
+    for path in _in_use:
         if not path.is_file() or (spec := spec_from_file_location(f"testbed_plugin_{path.stem}", path)) is None:
             raise ConfigError(f"--plugin needs a Python file, ending in .py, and {path} is none.")
         if _loaded.get(path) == (sha256 := hashlib.sha256(source := path.read_bytes()).hexdigest()):
@@ -26,6 +28,6 @@ def load_plugins(paths: Iterable[Path]) -> None:
         _loaded[path] = sha256
 
 
-def loaded_plugins() -> dict[Path, str]:
-    """Each one's SHA-256."""
-    return dict(_loaded)
+def plugins_in_use() -> tuple[Path, ...]:
+    """Those of the last call. A cluster's worker may have served other campaigns before."""
+    return tuple(_in_use)

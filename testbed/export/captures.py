@@ -23,7 +23,7 @@ from testbed.radio.waveform.synchronisation import locate
 
 
 def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames | Sounding | None:
-    """A user's waveform is sent raw, behind the preamble and header of the coded frames that it stands for."""
+    """Format version 1 stored a user's waveform raw, behind the preamble and header of the frames it stands for."""
     if not isinstance(request, RawWaveform):
         return request
     header = slice(payload_span(request.frame).start)
@@ -58,9 +58,9 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
             "codewords": codewords.reshape(framing.count, -1, layout.checks.n).astype(np.uint8),
             "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
             "labels": payload.labels,
-            "symbols": payload.symbols,
-            "constellation": framing.constellation,
         }
+        if framing.samples is None:
+            arrays |= {"symbols": payload.symbols, "constellation": framing.constellation}
     return arrays
 
 

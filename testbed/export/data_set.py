@@ -23,9 +23,10 @@ from testbed.export.constellations import write_constellation
 from testbed.export.documents import read_documents, write_document
 from testbed.export.redaction import Redactor
 from testbed.export.weights import export_weights
+from testbed.models.threads import limited_threads
 from testbed.run_files.progress import track
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "dataset.json"
 
 
@@ -58,6 +59,7 @@ def _unused_folder(name: str) -> Path:
     return next(path for path in names if not path.exists())
 
 
+@limited_threads()
 def export_run(
     folder: str | PathLike[str],
     out: str | PathLike[str] | None = None,
@@ -127,11 +129,11 @@ class _Packing:
             for run in self._runs
             if isinstance(setups := self._documents.get(run / "results.json", {}).get("setups"), dict)
             for name, setup in setups.items()
-            if isinstance(setup, dict)
+            if isinstance(setup, dict) and not (setup.get("constellation") is None and "values" in setup)
         }
         for path in self._weights:
             summary = export_weights(path, root / self._name(path), self._redactor)
-            if "constellation" in summary:
+            if summary.get("constellation") is not None:
                 constellations.setdefault(path.parent.parent / "constellations" / path.stem, summary["constellation"])
         senders = defaultdict[Path, list[dict[str, Any]]](list)
         for stem, points in constellations.items():

@@ -137,8 +137,12 @@ class MalformedMessage(DataError):
 def encode(message: Schema, integers: Array | None = None) -> tuple[bytes, memoryview | None]:
     body = message.model_dump()
     blob = None if integers is None else np.ascontiguousarray(integers).reshape(-1).view(np.uint8).data
-    if "samples" in body.get("request", {}):
-        blob = memoryview(body["request"]["samples"].pop("cf32_le"))
+    # A header must be short, so a request's samples and bytes travel in the blob, in that order.
+    request = body.get("request", {})
+    if request.get("samples"):
+        blob = memoryview(request["samples"].pop("cf32_le"))
+    if data := request.get("data"):
+        request["data"], blob = len(data), memoryview(bytes(blob or b"") + data)
     return msgpack.packb({"version": VERSION} | body), blob
 
 
@@ -153,6 +157,8 @@ def decode(header: bytes, blob: Array) -> Message:
             f"The two sides speak link protocols {VERSION} and {version!r:.20}. Install the same release on both."
         )
     request = body.get("request")
+    if isinstance(request, dict) and type(size := request.get("data")) is int and 0 < size <= blob.size:
+        request["data"], blob = blob[-size:].tobytes(), blob[:-size]
     if isinstance(request, dict) and isinstance(request.get("samples"), dict):
         request["samples"]["cf32_le"] = blob
     try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from testbed.config.link import Offer
+from testbed.config.loading import flatten
 from testbed.config.schema import Config
 from testbed.radio.settings import FrontEndSettings
 from testbed.run_files.fingerprints import CHANNEL_FILES, input_fingerprints
@@ -38,7 +39,7 @@ def settings_of(config: Config, offer: Offer = "station", secret: str | None = N
             prefix = f"{section}[{index}]" if len(devices) > 1 else section
             settings |= {f"{prefix}.{key}": value for key, value in own.items()}
     if offer == "station" and radio.is_simulated:
-        settings |= {f"sim.{key}": value for key, value in config.sim if value is not None}
+        settings |= flatten(config.sim.model_dump(mode="json", exclude_none=True), "sim.")
         files = input_fingerprints(config, {})
         for key in CHANNEL_FILES:
             settings.pop(key, None)

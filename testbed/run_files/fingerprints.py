@@ -12,6 +12,7 @@ from testbed.captures.errors import DataError
 from testbed.captures.files import write_json
 from testbed.captures.storage import find_captures
 from testbed.config.loading import SWEEP
+from testbed.config.plugins import plugins_in_use
 from testbed.config.schema import Config
 
 CHANNEL_FILES = ("sim.response_file", "sim.model_file")
@@ -60,10 +61,11 @@ def _fingerprint(role: str, path: Path) -> Fingerprint | None:
 def input_fingerprints(
     config: Config, inputs: Mapping[str, str | Path], known: dict[tuple[str, Path], Fingerprint | None] | None = None
 ) -> dict[str, Fingerprint]:
-    """Of `inputs` and of the files that the settings name. Calls that share `known` read each file once."""
+    """Of `inputs`, the files that the settings name, and the plug-ins. Calls that share `known` read each file once."""
     paths = {role: inputs[role] for role in ("captures", "weights", "recording") if role in inputs}
     paths |= {key: path for key in CHANNEL_FILES if (path := getattr(config.sim, key.removeprefix("sim.")))}
     paths |= {f"{CONSTELLATION_FILES}[{index}]": path for index, path in enumerate(config.compare.constellation_files)}
+    paths |= {f"--plugin {number}": path for number, path in enumerate(plugins_in_use(), start=1)}
     known, found = {} if known is None else known, {}
     for role, path in paths.items():
         if (key := (role, Path(path))) not in known:

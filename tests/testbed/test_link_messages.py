@@ -103,6 +103,18 @@ def capture():
     return measure(frames(count=1))
 
 
+def test_undamaged_answers_are_taken(capture):
+    def host(reply, integers=None):
+        header, blob = messages.encode(reply, integers)
+        return host_that_answers(header, np.frombuffer(blob or b"", np.uint8))
+
+    station = RemoteStation(host(messages.Reply(id=1, readback=capture.settings, channels=1), capture.integers))
+    assert np.array_equal(station.measure(capture.request).integers, capture.integers)
+    values = {"settings": {"center_frequency_hz": 1e9}, "overflow_flagged": False}
+    receiver = RemoteReceiver(host(messages.Reply(id=1, channels=1, values=values), np.arange(8, dtype="<i2")))
+    assert receiver.record(4, Take(1e9)).integers.ravel().tolist() == list(range(8))
+
+
 @given(st.data())
 def test_a_damaged_answer_gives_a_whole_capture_or_a_named_error(capture, draws):
     reply = messages.Reply(id=1, readback=capture.settings, channels=1)

@@ -20,7 +20,7 @@ class EightBit:
     MAX_MESSAGE, MAX_CHANNEL = 48, 38
     # Taking a message out of a belief must never overflow, or the channel's part of it would wear away.
     MAX_BELIEF = 127 - MAX_MESSAGE
-    _LOG_2 = 4
+    LOG_2 = 4
 
     @staticmethod
     def subtract(a: Lanes, b: Lanes) -> Lanes:
@@ -60,7 +60,7 @@ class EightBit:
     @classmethod
     def _box_plus(cls, a: Lanes, b: Lanes) -> Lanes:
         """min(a, b, (a + b) / 2 - log 2): the two asymptotes of the exact rule, and its tangent where a = b."""
-        return a.call("umin", b).call("umin", _mean(a, b).call("usub.sat", cls._LOG_2))
+        return a.call("umin", b).call("umin", _mean(a, b).call("usub.sat", cls.LOG_2))
 
 
 def _signed_like(values: Lanes, signs: Lanes) -> Lanes:

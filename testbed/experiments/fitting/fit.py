@@ -14,6 +14,7 @@ from testbed.experiments.fitting.pair_file import read_pair
 from testbed.experiments.fitting.pairing import pair_up
 from testbed.experiments.fitting.prediction import measured_errors, predicted_errors
 from testbed.experiments.frames import all_found_in
+from testbed.experiments.runner import naming_lack_of_memory
 from testbed.experiments.training.loop import TrainingLoop
 from testbed.experiments.training.sources import open_source
 from testbed.experiments.training.stored import adopt_stored_format
@@ -26,10 +27,12 @@ from testbed.models.channels.fitting import (
 )
 from testbed.models.channels.scoring import score, split_pairs
 from testbed.models.names import look_up
+from testbed.models.threads import limited_threads
 from testbed.models.torch_tools import choose_device
 from testbed.models.trainer import Proposal, SamplePairs
 from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.waveform.constellation import qam
+from testbed.run_files.fingerprints import Fingerprint
 from testbed.run_files.folder import RunFolder
 from testbed.run_files.progress import reporting_to, track
 from testbed.run_files.weights import save_channel_model
@@ -59,6 +62,8 @@ def run(bench: Bench) -> dict[str, Any]:
     return _fit(bench, training, held_out, captures[0].settings.sample_rate_hz, captures)
 
 
+@limited_threads()
+@naming_lack_of_memory()
 def fit_recordings(
     sent: Recording, received: Recording, config: ConfigSource = None, *, out: str | PathLike[str] | None = None
 ) -> dict[str, Any]:
@@ -68,8 +73,9 @@ def fit_recordings(
     config = prepare(load_config(config), Inputs())
     pair = pair_up(sent, received, config.channel_model.max_samples)
     with ExitStack() as resources:
-        inputs = {"sent": str(sent.path), "received": str(received.path), "samples_sha256": pair.sha256()}
-        folder = RunFolder("fit", config, inputs, None if out is None else Path(out), resources)
+        inputs, place = {"sent": str(sent.path), "received": str(received.path)}, None if out is None else Path(out)
+        samples = Fingerprint(f"{sent.path.name} or {received.path.name}", pair.sha256())
+        folder = RunFolder("fit", config, inputs, place, resources, fingerprints=dict.fromkeys(inputs, samples))
         resources.enter_context(reporting_to(folder.path))
         folder.note_source(f"the recordings {sent.path.name} and {received.path.name} ({pair.summary})")
         parts = split_pairs(pair.samples, config.channel_model.held_out)

@@ -18,6 +18,7 @@ from testbed.experiments.frames import found_in
 from testbed.experiments.training.stored import splits_of, stored_frames
 from testbed.models.decoding.placement import placement_of
 from testbed.models.names import look_up
+from testbed.models.threads import limited_threads
 from testbed.radio.waveform.demodulation import FoundFrames
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.payload import payload_of
@@ -55,6 +56,7 @@ class FrameDataset(Dataset[tuple[Grid, Tensor]]):
         bits = placement_of(self._captures[number].request).bits_of(self._labels[number][frame : frame + 1])
         return self._grids[number][frame].to("cpu"), torch.from_numpy(bits[0])
 
+    @limited_threads()
     def _draw(self, number: int) -> Grid:
         found = self._captures[number]
         if self._snr_db:
@@ -81,6 +83,7 @@ def _of_one_transmitter(requests: dict[Path, CodedFrames], setup: str | None, fo
     return [path for path, sender in plain.items() if sender in final]
 
 
+@limited_threads()
 def dataset(
     folder: str | PathLike[str],
     snr_db: float | tuple[float, float] | None = None,

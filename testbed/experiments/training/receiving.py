@@ -10,6 +10,7 @@ from testbed.captures.capture import Capture
 from testbed.captures.errors import DataError
 from testbed.captures.request import CodedFrames
 from testbed.models.autoencoder.adaptation import SelfTraining
+from testbed.models.threads import limited_threads
 from testbed.models.transceiver.chain import Decoded, Transceiver
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.run_files.weights import load_autoencoder, save_setup
@@ -31,6 +32,7 @@ class TrainedSetup:
         design = self._model.design
         return self._model.modulator().request(**{"frame": design.frame, "code": design.code} | options)
 
+    @limited_threads()
     def decode(self, capture: Capture) -> Decoded:
         """It assumes its own transmitter, whatever was really sent, and never looks at the payload."""
         return self._decode(capture, self._model.transceiver(self._model.design.settings.decoder))[0]
@@ -60,6 +62,7 @@ class Receiver(TrainedSetup):
         self._transceiver = self._model.transceiver(self._model.design.settings.decoder)
         self.constellation = self._transceiver.modulator.constellation
 
+    @limited_threads()
     def decode(self, capture: Capture) -> Decoded:
         decoded, reception = self._decode(capture, self._transceiver)
         if self._training and reception and self._training.learn(reception, decoded):
