@@ -121,7 +121,7 @@ class CodedFrames(_Request):
 
     kind: Literal["frames"] = "frames"
     constellation: ComplexArray
-    """[label], with mean 0 and power 1. Beside `samples`, only its size counts."""
+    """[label], with mean 0 and power 1."""
     code: CodeFormat = CodeFormat()
     data: Bytes | None = Field(None, repr=False)
     """The user's own bytes. They are scrambled, so any content is sent with the same spectrum."""
@@ -133,6 +133,8 @@ class CodedFrames(_Request):
     """[1, sample]: these frames as rendered by a transmitter that is more than a table of points."""
     transmitter_sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
     """Names the transmitter that rendered them."""
+    mapper_is_table: bool = True
+    """If not, only the size of `constellation` says anything about the samples."""
 
     @field_validator("constellation")
     @classmethod

@@ -10,8 +10,8 @@ class ConvReceiver(nn.Module):
     def __init__(self, bits=4, width=16):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Conv2d(3, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), nn.Conv2d(width, bits, 1)
-        )  # fmt: skip
+            nn.Conv2d(3, width, 1), nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU(), nn.Conv2d(width, bits, 3, 1, 1)
+        )
 
     def forward(self, grid):
         symbols, noise = grid.equalised, grid.equalised_noise  # [frame, stream, symbol, subcarrier]

@@ -10,6 +10,8 @@ from helpers import ROOT
 from hypothesis import settings
 from rigs import new_pluto, new_usrp, pair, usrp_module, world  # noqa: F401
 
+from testbed.models.autoencoder.setups import BUILT_IN, SETUPS
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -39,3 +41,16 @@ def data():
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _own_setups_are_forgotten():
+    yield
+    for name in SETUPS.keys() - BUILT_IN:
+        del SETUPS[name]
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes longer than most small runs do."""
+    monkeypatch.setattr("testbed.report.page.write_report", lambda *_: None)

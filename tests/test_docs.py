@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -38,6 +39,22 @@ def figures(output):
 def test_own_demapper(example):
     required = figures(example("own_demapper"))
     assert required["laplacian"] > required["qam-csi"] == pytest.approx(required["rounded"], abs=0.5)
+
+
+def test_own_receiver(example):
+    required = figures(example("own_receiver"))
+    assert required["conv"] == pytest.approx(required["qam-csi"], abs=0.25)
+
+
+def test_send_file(example, rng):
+    Path("sent.bin").write_bytes(content := rng.bytes(5000) + bytes(5000))
+    assert "10000 bytes arrived" in example("send_file", "sent.bin")
+    assert Path("received.bin").read_bytes() == content
+
+
+@pytest.mark.parametrize("name", ["own_receiver", "own_mapper", "send_file"])
+def test_an_example_of_learning_fits_on_a_screen(name):
+    assert len((ROOT / f"examples/{name}.py").read_text().splitlines()) <= 30
 
 
 def test_own_channel_model(example):

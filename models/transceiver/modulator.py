@@ -71,7 +71,9 @@ class Modulator:
         )
         if not self.renders:
             return plain
-        named = plain.model_copy(update={"transmitter_sha256": self.sha256})
+        named = plain.model_copy(
+            update={"transmitter_sha256": self.sha256, "mapper_is_table": self.constellation is not None}
+        )
         frames = shaped(coded_frames(named, explored(self.values(named), named)), self.shaper, numerology(named.frame))
         level, samples = checked_power(frames, "shaper"), within_full_scale(frames)
         if (clipped := mean_power(samples - frames) / level) > _MAX_CLIPPED_POWER:

@@ -59,7 +59,7 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
             "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
             "labels": payload.labels,
         }
-        if framing.samples is None:
+        if framing.mapper_is_table:
             arrays |= {"symbols": payload.symbols, "constellation": framing.constellation}
     return arrays
 

@@ -1,29 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, TINY, db, drifted, noise, power, quadrature_bmi, self_training_errors
+from helpers import ROOT, TINY, awgn_grid, db, drifted, noise, power, quadrature_bmi, self_training_errors
+from modules import plan_for
 
 import testbed
-from testbed.models.autoencoder.networks import Autoencoder
-from testbed.models.autoencoder.objective import Objective
+from testbed.models.autoencoder.differentiable import grid_through
 from testbed.models.autoencoder.offline import ThroughChannel, WarmUp
-from testbed.models.autoencoder.plan import TrainingPlan
 from testbed.models.decoding.demapping import gaussian_log_likelihoods
 from testbed.models.torch_tools import seeded
-from testbed.radio.waveform.payload import block_layout
 from testbed.run_files.weights import load_autoencoder
 
 QAM_BMI = 2.278
-
-
-def plan_for(settings):
-    config = testbed.load_config(settings)
-    with seeded(0):
-        model = Autoencoder(config.autoencoder)
-    layout = block_layout(config.code, model.bits)
-    return TrainingPlan(
-        model, layout, config.frame, config.training, config.channel_model, config.training_snr_db, seed=0
-    )
 
 
 def train(trainer):
@@ -31,12 +21,9 @@ def train(trainer):
         trainer.update(step, None)
 
 
-def losses_on_awgn(plan, iterations, snr_db, blocks, rng):
-    labels, level = torch.from_numpy(plan.layout.draw(blocks, 5)[1].astype(int)), 10 ** (-snr_db / 10)
-    symbols = plan.model.points()[labels] + level**0.5 * torch.from_numpy(noise(rng, *labels.shape))
-    return Objective(plan.model, plan.layout, iterations)(
-        plan.model.points(), symbols, torch.full(labels.shape, level), labels
-    )
+def losses_on_awgn(plan, iterations, snr_db, frames, rng):
+    _, labels, grid = awgn_grid(testbed.qam(4), snr_db, frames, rng)
+    return plan.objective(iterations)(plan.model.receiver, grid.to("cpu"), torch.tensor(labels).long())
 
 
 def test_reinforcement_finds_points_better_than_qam_through_the_whole_chain():
@@ -49,7 +36,7 @@ def test_reinforcement_finds_points_better_than_qam_through_the_whole_chain():
 def test_gradients_through_ofdm_find_points_better_than_qam():
     plan = plan_for({"autoencoder.hidden_units": 16, "training.offline_steps": 300})
     train(ThroughChannel(plan, lambda sent: 0.3j * sent))
-    assert quadrature_bmi(plan.model.constellation(), 6.4) > 2.31
+    assert quadrature_bmi(plan.model.modulator().constellation, 6.4) > 2.31
 
 
 def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
@@ -57,10 +44,10 @@ def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
         {"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500}
     )
     train(WarmUp(plan))
-    assert losses_on_awgn(plan, 0, 6.4, 300, rng).bmi == pytest.approx(QAM_BMI, abs=0.025)
+    assert plan.objective().bmi(losses_on_awgn(plan, 0, 6.4, 75, rng)) == pytest.approx(QAM_BMI, abs=0.025)
     # Between the levels 1 and 3, the outer one speaks for a larger sign LLR than the inner one.
-    evidence = plan.model.observe(torch.full((2, 1), 0.6 + 0j), torch.full((2, 1), 0.23), plan.model.points())
-    llrs = plan.model.extrinsic(evidence, torch.tensor([[0, 9.0, 0, 0], [0, -9.0, 0, 0]])[..., None])
+    grid = SimpleNamespace(equalised=torch.full((2,), 0.6 + 0j), equalised_noise=torch.full((2,), 0.23))
+    llrs = plan.model.receiver(grid, torch.tensor([[0, 9.0, 0, 0], [0, -9.0, 0, 0]]))
     # By Bayes' rule they are -9.9 and -3.3.
     assert llrs[0, 0] < llrs[1, 0] - 1
 
@@ -68,8 +55,14 @@ def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
 @pytest.mark.parametrize("demapper", ["likelihood", "prior-fed"])
 def test_words_that_decode_still_give_a_gradient_through_the_decoder(demapper, rng):
     plan = plan_for({"autoencoder.demapper": demapper})
-    losses_on_awgn(plan, 40, 9.0, 2, rng).by_symbol.mean().backward()
-    for gradient in (plan.model.table.grad, plan.model.demapper[-1].weight.grad):
+    objective, labels = (
+        plan.objective(40),
+        torch.tensor(plan.model.design.placement.layout.draw(4, 5)[1]).long().view(1, -1),
+    )
+    with seeded(0):
+        grid = grid_through(plan.model, torch.clone, labels, 9.0, antennas=1)
+    objective(plan.model.receiver, grid, labels).transmitter.mean().backward()
+    for gradient in (plan.model.mapper.table.grad, plan.model.receiver.network[-1].weight.grad):
         assert gradient.isfinite().all()
         assert gradient.abs().max() > 1e-4
 
@@ -92,9 +85,9 @@ def test_every_size_trains_and_keeps_mean_0_and_power_1(bits, setup, demapper, i
 
 def test_diverged_weights_are_never_sent():
     model = plan_for({}).model
-    model.demapper[0].weight.data[0, 0] = np.nan
+    model.receiver.network[0].weight.data[0, 0] = np.nan
     with pytest.raises(testbed.TrainingError, match="diverged"):
-        model.constellation()
+        model.modulator()
 
 
 def test_the_twin_finds_points_better_than_qam_with_one_update():
@@ -135,9 +128,9 @@ def test_self_training_follows_a_drifting_transmitter_and_does_a_steady_one_no_h
 def test_the_table_follows_the_network_at_every_noise_level(rng):
     model = load_autoencoder(ROOT / "tests/stored/v1/weights/twin.safetensors")[0]
     with torch.no_grad():
-        model.demapper[-1].weight.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
-    levels = (10 ** rng.uniform(-4, 4, (20, 324))).astype(np.float32)
-    symbols = model.constellation()[rng.integers(0, 16, levels.shape)] + np.sqrt(levels) * noise(rng, *levels.shape)
-    tabled, exact = (model.transceiver(each).demapper.demapper(symbols, levels) for each in ("8-bit", "sum-product"))
-    correction = exact - gaussian_log_likelihoods(symbols, levels, model.constellation())
-    assert db(power(tabled - exact) / power(correction)) < -30
+        model.receiver.network[-1].weight.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    points, levels = model.modulator().constellation, (10 ** rng.uniform(-4, 4, (4, 1, 31, 52))).astype(np.float32)
+    symbols = points[rng.integers(0, 16, levels.shape)] + np.sqrt(levels) * noise(rng, *levels.shape)
+    grid = awgn_grid(points, 0, 4, rng)[2].replace(equalised=symbols, equalised_noise=levels)
+    tabled, exact = (model.transceiver(each).receiver.label_log_likelihoods(grid) for each in ("8-bit", "sum-product"))
+    assert db(power(tabled - exact) / power(exact - gaussian_log_likelihoods(symbols, levels, points))) < -30

@@ -5,17 +5,19 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import noise, quadrature_bmi
+from helpers import awgn_grid, quadrature_bmi
 from scipy.special import logsumexp
 
 import testbed
-from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.decoding.belief_propagation import BeliefPropagation
 from testbed.models.decoding.counting import decode_words
-from testbed.models.decoding.demapping import WithExactPriors, combine_priors, exact_demapper
-from testbed.models.decoding.idd import bitwise_information, decode_blocks
+from testbed.models.decoding.demapping import combine_priors, extrinsic_llrs, relative_likelihoods
+from testbed.models.decoding.idd import bitwise_information, decode_grid
+from testbed.models.decoding.layered.reference import layered_beliefs
+from testbed.models.decoding.placement import placement
+from testbed.models.decoding.settings import DecoderSettings
+from testbed.models.transceiver.receivers import exact_receiver
 from testbed.radio.waveform.constellation import label_bits
-from testbed.radio.waveform.payload import block_layout
 
 
 def bpsk(code, ebn0_db, count, rng):
@@ -25,19 +27,13 @@ def bpsk(code, ebn0_db, count, rng):
 
 
 def qam_blocks(bits, snr_db, count, rng):
-    layout, points, level = block_layout(testbed.CodeFormat(), bits), testbed.qam(bits), 10 ** (-snr_db / 10)
-    information, labels = layout.draw(count, seed=1)
-    symbols = points[labels] + level**0.5 * noise(rng, *labels.shape)
-    return (
-        layout,
-        information,
-        labels,
-        (WithExactPriors(exact_demapper(points), 2**bits), symbols, np.full(labels.shape, level, "f4")),
-    )
+    places = placement(testbed.FrameFormat(), testbed.CodeFormat(), bits)
+    information, labels, grid = awgn_grid(testbed.qam(bits), snr_db, -(-count // places.blocks), rng)
+    return places, information, labels, (exact_receiver(testbed.qam(bits)), grid)
 
 
 def decoded_bits(*arguments, **settings):
-    return decode_blocks(*arguments, AutoencoderSettings(**settings))[0][:, :648]
+    return decode_grid(*arguments, DecoderSettings(**settings))[0][..., :648].reshape(-1, 648)
 
 
 # The references are AFF3CT's and Sionna's, for 40 flooding sum-product iterations.
@@ -52,14 +48,14 @@ def test_block_error_rates_are_no_worse_than_the_reference(ebn0_db, count, refer
 
 @pytest.mark.parametrize(("snr_db", "count", "reference"), [(6.5, 1500, 0.13), (7.0, 5000, 0.009)])
 def test_16_qam_without_idd_is_no_worse_than_the_reference(snr_db, count, reference, rng):
-    layout, information, _, received = qam_blocks(4, snr_db, count, rng)
-    assert reference / 4 < (decoded_bits(*received, layout, idd=False) != information).any(axis=1).mean() <= reference
+    places, information, _, received = qam_blocks(4, snr_db, count, rng)
+    assert reference / 4 < (decoded_bits(*received, places, idd=False) != information).any(axis=1).mean() <= reference
 
 
 def test_idd_beats_one_demapping_and_the_reference(rng):
-    layout, information, _, received = qam_blocks(4, 6.82, 4000, rng)
+    places, information, _, received = qam_blocks(4, 6.82, 4000, rng)
     once, iterated = (
-        (decoded_bits(*received, layout, idd=idd) != information).any(axis=1).mean() for idd in (False, True)
+        (decoded_bits(*received, places, idd=idd) != information).any(axis=1).mean() for idd in (False, True)
     )
     assert iterated < 0.8 * once
     assert iterated < 0.01
@@ -144,6 +140,17 @@ def test_a_processor_without_vector_extensions_decodes_the_same(rng, tmp_path):
     assert np.array_equal(np.load("bits.npy"), code.decode(llrs))
 
 
+@pytest.mark.parametrize(("n", "rate", "ebn0_db"), [(648, "2/3", 1.0), (1296, "1/2", 0.5), (1296, "5/6", 2.0)])
+@pytest.mark.parametrize(("decoder", "tolerance"), [("8-bit", 1e-5), ("sum-product", 0.15)])
+def test_the_kernel_computes_what_its_plain_reference_does(n, rate, ebn0_db, decoder, tolerance, rng):
+    code = testbed.LdpcCode(n, rate)
+    llrs = (np.rint(5 * bpsk(code, ebn0_db, 3, rng)[1]) / 5).clip(-7.6, 7.6)
+    words = decode_words(code, llrs, 2, decoder)
+    assert not words.valid.any()
+    expected = [layered_beliefs(code, word, 2, decoder == "8-bit") for word in llrs]
+    np.testing.assert_allclose(llrs + words.extrinsic, expected, atol=tolerance)
+
+
 def test_a_words_result_does_not_depend_on_its_neighbours(rng):
     code = testbed.LdpcCode()
     _, llrs = bpsk(code, 1.0, 40, rng)
@@ -155,7 +162,7 @@ def test_erasures_certainty_and_nonsense(rng):
     llrs = np.where(code.encode(bits), -np.inf, np.inf)
     llrs[rng.permutation(1296)[:400]] = 0
     assert np.array_equal(code.decode(llrs), bits)
-    assert not decode_words(code, np.zeros((1, 1296)), 5)[1].any()
+    assert not decode_words(code, np.zeros((1, 1296)), 5).valid.any()
     assert np.array_equal(code.decode(1e-9 * (0.5 - code.encode(bits)), iterations=0), bits)
     assert code.decode(np.zeros((0, 1296))).shape == (0, 648)
     with pytest.raises(testbed.DataError, match="NaN"):
@@ -163,8 +170,7 @@ def test_erasures_certainty_and_nonsense(rng):
 
 
 def for_counting(scores, priors):
-    demapper = WithExactPriors(lambda *_: scores.swapaxes(1, 2), 8)
-    return demapper.extrinsic(demapper.observe(priors[:, 0], None), priors)
+    return extrinsic_llrs(relative_likelihoods(scores.copy()), priors)
 
 
 def for_gradients(scores, priors):
@@ -188,8 +194,8 @@ def test_priors_combine_by_bayes_rule(combine, rng):
 @pytest.mark.parametrize("bits", range(2, 9))
 def test_every_size_decodes_and_has_its_theoretical_bmi(bits, rng):
     snr_db = 2.5 * bits
-    layout, information, labels, received = qam_blocks(bits, snr_db, 200, rng)
-    assert np.array_equal(decoded_bits(*received, layout), information)
-    assert bitwise_information(*received, labels, bits) == pytest.approx(
+    places, information, labels, received = qam_blocks(bits, snr_db, 200, rng)
+    assert np.array_equal(decoded_bits(*received, places), information)
+    assert bitwise_information(*received, labels, places) == pytest.approx(
         quadrature_bmi(testbed.qam(bits), snr_db), abs=0.03
     )

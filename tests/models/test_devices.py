@@ -4,27 +4,29 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY
+from modules import Cubic, Table, TwoLayers, plan_for
 
 import testbed
-from testbed.models.autoencoder.networks import Autoencoder
-from testbed.models.autoencoder.offline import ThroughChannel, WarmUp, random_taps
-from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.autoencoder.differentiable import random_taps
+from testbed.models.autoencoder.offline import ThroughChannel, WarmUp
 from testbed.models.channels.fitting import CHANNEL_MODELS, ChannelModel
 from testbed.models.onebit import two_stage
 from testbed.models.onebit.settings import Context, NetworkSettings
-from testbed.radio.waveform.payload import block_layout
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("demapper", ["likelihood", "prior-fed"])
+@pytest.mark.parametrize("parts", ["likelihood", "prior-fed", "own"])
 @pytest.mark.parametrize("iterations", [0, 2])
-def test_autoencoder_steps_stay_on_the_device(demapper, iterations):
-    config = testbed.load_config({"autoencoder.demapper": demapper, "training.decoder_iterations": iterations})
-    model, layout = Autoencoder(config.autoencoder).to("meta"), block_layout(config.code, 4)
-    plan = TrainingPlan(model, layout, config.frame, config.training, config.channel_model, 6.4, seed=0)
-    channels = [random_taps, *(ChannelModel(kind, config.channel_model).to("meta") for kind in CHANNEL_MODELS)]
-    for trainer in [*(ThroughChannel(plan, channel) for channel in channels), *[WarmUp(plan)] * model.prior_fed]:
+def test_autoencoder_steps_stay_on_the_device(parts, iterations):
+    testbed.register_setup("own", mapper=Table(), shaper=Cubic(), receiver=TwoLayers(), trained_by="twin")
+    settings = {"training.decoder_iterations": iterations} | ({} if parts == "own" else {"autoencoder.demapper": parts})
+    plan = plan_for(settings, "own" if parts == "own" else "sim", "meta")
+    channels = [random_taps, *(ChannelModel(kind, plan.channel_model).to("meta") for kind in CHANNEL_MODELS)]
+    for trainer in [
+        *(ThroughChannel(plan, channel) for channel in channels),
+        *[WarmUp(plan)] * (parts != "likelihood"),
+    ]:
         assert trainer.update(1, None) == trainer.update(trainer.steps - 1, None) == {}
         assert trainer.receiver.state_dict()["0.exp_avg"].is_meta
 

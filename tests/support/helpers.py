@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import testbed
+from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.payload import payload_of
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -45,6 +46,17 @@ def noise(rng, *shape):
 
 def frames(bits=4, **options):
     return testbed.CodedFrames(constellation=testbed.qam(bits), **options)
+
+
+def awgn_grid(points, snr_db, count, rng):
+    """Information bits [block, k], labels, and the equalised part of a grid that no synchroniser has touched."""
+    request, level = testbed.CodedFrames(constellation=points, count=count, seed=1), 10 ** (-snr_db / 10)
+    payload, is_data = payload_of(request), numerology(request.frame).is_data
+    symbols = level**0.5 * noise(rng, count, 1, *is_data.shape)
+    symbols[:, 0, is_data] += payload.symbols
+    rest = dict.fromkeys(("values", "known", "noise", "samples", "channel"))
+    grid = testbed.Grid(is_data=is_data, equalised=symbols, equalised_noise=np.full(symbols.shape, level, "f4"), **rest)
+    return payload.information.reshape(-1, request.code.information_bits), payload.labels, grid
 
 
 def measure(request, preset="awgn", settings=None, **sim):

@@ -1,9 +1,18 @@
-"""Modules as a user would write them."""
+"""Modules as a user would write them, and a plan to train any setup by hand."""
 
 import torch
 from torch import nn
 
 import testbed
+from testbed.experiments.training.learning import new_model
+from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.autoencoder.setups import SETUPS
+
+
+def plan_for(settings, setup="sim", device="cpu"):
+    config = testbed.load_config(settings)
+    model, recipe = new_model(config, setup).to(device), SETUPS[setup].recipe(config.design)
+    return TrainingPlan(model, recipe, config.training, config.channel_model, config.training_snr_db, seed=0)
 
 
 class ExactDemapper(nn.Module):

@@ -8,7 +8,7 @@ from helpers import ROOT, TINY, frames, measure
 import testbed
 from testbed.experiments.comparison.error_counting import Tally
 from testbed.models.autoencoder.setups import SETUPS
-from testbed.models.transceiver.chain import Decoded, decode_frames
+from testbed.models.transceiver.chain import Decoded, exact_transceiver
 from testbed.radio.station import LocalStation
 from testbed.radio.waveform import payload
 from testbed.radio.waveform.receiver import receive
@@ -45,17 +45,17 @@ def test_knowing_each_subcarriers_noise_gains_a_decibel_in_the_office():
 
 def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
     request, config = frames(count=8), testbed.load_config()
-    samples, transceiver = measure(request, "office", snr_db=7.2).samples, SETUPS["qam-csi"].build(4)
+    samples, transceiver = measure(request, "office", snr_db=7.2).samples, exact_transceiver(testbed.qam(4))
 
     def decode_and_count():
         reception, tally = receive(samples, request), Tally()
-        decoded = decode_frames(reception, payload.block_layout(request.code, 4), transceiver, config.autoencoder)
+        decoded = transceiver.decode(reception, request, config.autoencoder)
         tally.count(request, decoded)
         return decoded.bits, tally.blocks.errors
 
     decoded, errors = decode_and_count()
     draw = payload.BlockLayout.draw
-    monkeypatch.setattr(payload.BlockLayout, "draw", lambda self, blocks, seed: draw(self, blocks, seed + 1))
+    monkeypatch.setattr(payload.BlockLayout, "draw", lambda self, blocks, seed, data: draw(self, blocks, seed + 1))
     decoded_again, errors_now = decode_and_count()
     assert np.array_equal(decoded, decoded_again)
     assert 0 < errors < errors_now == 32

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
@@ -24,7 +25,7 @@ from testbed.captures.recordings.constellations import read_constellation
 from testbed.commands.main import app
 from testbed.export.data_set import export_run
 from testbed.models.autoencoder.setups import SETUPS
-from testbed.run_files.weights import load_autoencoder, save_model
+from testbed.run_files.weights import load_autoencoder, save_setup
 
 STORED = ROOT / "tests/stored/v1"
 
@@ -81,8 +82,9 @@ np.savez("scores.npz", symbols=symbols, scores=scores.log_softmax(-1))
     match = np.abs(np.vecdot(sent, received)) / np.linalg.norm(sent, axis=1) / np.linalg.norm(received, axis=1)
     assert match.shape == (3,) and match.min() > 0.99
     theirs, (model, _) = np.load("scores.npz"), load_autoencoder(out / "trained/weights/nn-rx.safetensors")
-    ours = model.observe(torch.tensor(theirs["symbols"])[None], torch.full([1, 50], 0.1), model.points())
-    np.testing.assert_allclose(theirs["scores"], ours[0].T.log_softmax(-1).detach(), atol=1e-4)
+    grid = SimpleNamespace(equalised=torch.tensor(theirs["symbols"])[None], equalised_noise=torch.full([1, 50], 0.1))
+    ours = model.receiver.label_log_likelihoods(grid)
+    np.testing.assert_allclose(theirs["scores"], ours[0].log_softmax(-1).detach(), atol=1e-4)
 
 
 def test_what_was_sent_follows_from_the_bits_as_the_readme_says(exported):
@@ -117,7 +119,7 @@ def test_a_users_own_waveform_leaves_with_its_bits_and_frames(monkeypatch):
     testbed.register_setup("own", np.exp(2j * np.pi * np.arange(16) / 16), waveform=waveform)
     settings = {"compare.setups": ["qam", "own"], "compare.snr_db": [9.0], "code.rate": "3/4"}
     testbed.run("compare", TINY | settings, out="run")
-    (row,) = [row for row in export_run("run", "out")["captures"] if row["kind"] == "raw"]
+    (row,) = [row for row in export_run("run", "out")["captures"] if row["path"].endswith("-own.sigmf-meta")]
     assert row["frames_found"] == row["frames_sent"] == 4
     sent = np.load(Path("out", row["path"]).with_suffix(".sent.npz"))
     payloads = sent["waveform"].reshape(4, -1)[:, 480:][:, :1296]
@@ -159,7 +161,7 @@ def test_nothing_private_leaves(tmp_path, monkeypatch):
     described = {"transmitters": [device], "receiver": receiver, "time_utc": "2026-01-02T03:04:05.000000Z"}
     testbed.write_capture(replace(capture, settings=capture.settings.model_copy(update=described)), run / "captures/b")
     model, summary = load_autoencoder(run / "weights/twin.safetensors")
-    save_model(run / "weights/twin.safetensors", model, summary | {"source": home})
+    save_setup(run / "weights/twin.safetensors", model, summary | {"source": home})
 
     manifest = export_run(run.absolute(), "out")
     everything = b"".join(bytes(path) + path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
