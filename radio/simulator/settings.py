@@ -20,10 +20,13 @@ _PLUTO_PAIR: dict[str, Any] = {
     "amplifier_saturation_db": 8.0,
     "converter_bits": 12,
 }
+_OFFICE = _PLUTO_PAIR | {"channel": "taps", "taps": [1.0, [0.35, -0.2], [0.0, 0.2], -0.08]}
 PRESETS: dict[str, dict[str, Any]] = {
     "awgn": {},
     "pluto-pair": _PLUTO_PAIR,
-    "office": _PLUTO_PAIR | {"channel": "taps", "taps": [1.0, [0.35, -0.2], [0.0, 0.2], -0.08]},
+    "office": _OFFICE,
+    "cheap-radio": _OFFICE | {"iq_image_db": -17.0, "phase_noise_hz": 200.0, "amplifier_saturation_db": 3.0},
+    "mobile": {"channel": "eva", "doppler_hz": 200.0, "redraw": "capture"},
     "random-taps": {
         "amplifier_saturation_db": 8.0,
         "channel": "fading",
@@ -55,7 +58,9 @@ class ArrayNames(Schema):
 class SimSettings(Schema):
     """The simulated link. Levels refer to frames at the default 12 dB of back-off."""
 
-    preset: Annotated[Literal["awgn", "pluto-pair", "office", "random-taps", "epa"], AnyCase] = "office"
+    preset: Annotated[
+        Literal["awgn", "pluto-pair", "office", "cheap-radio", "mobile", "random-taps", "epa"], AnyCase
+    ] = "office"
     """Sets the defaults of the other keys."""
     snr_db: float = Field(30.0, ge=-60, le=120)
     """Es/N0 per data subcarrier and transmitter, at the configured transmit gain."""
