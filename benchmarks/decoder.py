@@ -10,9 +10,9 @@ from workloads import CODE, bpsk_llrs
 
 import testbed
 from testbed.models.autoencoder.settings import AutoencoderSettings
+from testbed.models.crossing import crossing
 from testbed.models.decoding.frames import exact_transceiver
 from testbed.models.decoding.idd import decode_blocks
-from testbed.models.statistics import crossing
 from testbed.radio.waveform.payload import block_layout
 from testbed.radio.waveform.signals import complex_noise
 from testbed.run_files.weights import load_autoencoder

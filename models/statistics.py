@@ -1,4 +1,4 @@
-"""Intervals for error rates, and the SNR at which a curve crosses its target."""
+"""Error counts, and intervals for their rates."""
 
 from dataclasses import dataclass, field
 
@@ -9,8 +9,8 @@ from testbed.captures.schema import Array
 
 TARGET_BLOCK_ERROR_RATE = 0.01
 RESAMPLES = 1000
+TAILS = (0.025, 0.975)
 _GROUPS = 128
-_TAILS = (0.025, 0.975)
 
 
 @dataclass
@@ -41,26 +41,37 @@ class ErrorCount:
     def rate(self) -> float:
         return self.errors / self.trials
 
-    def interval(self, independent_trials: int | None = None) -> list[float]:
+    def _design_effect(self) -> float | None:
+        """The rate's variance over a binomial one's, from the scatter between frames or between captures."""
+        rate, scatters = self.rate, ((self.frame_squares, self.frames), (self.capture_squares, self.captures))
+        variance = max([(squares / count - rate**2) / (count - 1) for squares, count in scatters if count > 1] or [0])
+        return max(1.0, variance * self.trials / (rate * (1 - rate))) if variance > 1e-12 * rate**2 else None
+
+    def effective_trials(self, burst: int) -> float:
+        """How many independent trials these are worth, where one unit of chance decides `burst` trials.
+
+        A few errors cannot show how long their bursts get, so one whole burst counts as seen too.
+        """
+        seen = min(self.errors, self.trials - self.errors)
+        return self.trials * (seen + burst) / ((self._design_effect() or burst) * seen + burst**2)
+
+    def interval(self, independent_trials: float | None = None) -> list[float]:
         """A 95% interval for the rate.
 
         Errors come in bursts: a failed block has many wrong bits, and a fade takes many blocks. So the
         Clopper-Pearson interval uses the effective number of trials that the scatter between frames, or
         between captures, shows (Korn and Graubard). With no scatter to go by, it uses `independent_trials`.
         """
-        rate, scatters = self.rate, ((self.frame_squares, self.frames), (self.capture_squares, self.captures))
-        variance = max([(squares / count - rate**2) / (count - 1) for squares, count in scatters if count > 1] or [0])
-        has_scatter = variance > 1e-12 * rate**2
-        count = min(rate * (1 - rate) / variance, self.trials) if has_scatter else independent_trials or self.trials
-        wrong = rate * count
-        low = betaincinv(wrong, count - wrong + 1, _TAILS[0]) if rate > 0 else 0
-        high = betaincinv(wrong + 1, count - wrong, _TAILS[1]) if rate < 1 else 1
-        return [float(low), float(high)]
+        effect = self._design_effect()
+        return rate_interval(self.rate, self.trials / effect if effect else independent_trials or self.trials)
 
-    def resampled(self, weights: Array) -> Array:
-        """[resample]: the errors, from `resampling_weights` of at least so many groups."""
-        errors, trials = (weights[:, : len(self.groups)] + 1e-9).dot(self.groups).T
-        return np.asarray(errors / trials * self.trials)
+
+def rate_interval(rate: float, trials: float) -> list[float]:
+    """Clopper and Pearson's 95% interval."""
+    wrong = rate * trials
+    low = betaincinv(wrong, trials - wrong + 1, TAILS[0]) if rate > 0 else 0
+    high = betaincinv(wrong + 1, trials - wrong, TAILS[1]) if rate < 1 else 1
+    return [float(low), float(high)]
 
 
 def count_of(errors: Array, trials: int) -> ErrorCount:
@@ -71,24 +82,13 @@ def count_of(errors: Array, trials: int) -> ErrorCount:
     return count
 
 
-def crossing(snr_db: Array, errors: Array, blocks: Array) -> float:
-    """Where the block error rate last falls through the target, between two measured points; else NaN."""
-    # A point without errors counts as half of one, which it may well have been.
-    rates = np.maximum(errors, 0.5) / blocks
-    above = np.flatnonzero(rates > TARGET_BLOCK_ERROR_RATE)
-    if not above.size or above[-1] == rates.size - 1:
-        return np.nan
-    pair = [above[-1] + 1, above[-1]]
-    return float(np.interp(np.log(TARGET_BLOCK_ERROR_RATE), np.log(rates[pair]), snr_db[pair]))
-
-
 def resampling_weights(count: int, rng: np.random.Generator) -> Array:
     """[resample, item]: how often each of `count` items is drawn."""
     return np.asarray(rng.multinomial(count, np.full(count, 1 / count), RESAMPLES))
 
 
 def percentile_interval(resampled: Array) -> list[float] | None:
-    """None if too many resamples have no value, such as a curve that no longer crosses."""
-    if np.isnan(resampled).mean() > _TAILS[0]:
+    """None if too many resamples have no value."""
+    if np.isnan(resampled).mean() > TAILS[0]:
         return None
-    return [float(bound) for bound in np.nanquantile(resampled, _TAILS)]
+    return [float(bound) for bound in np.nanquantile(resampled, TAILS)]

@@ -37,16 +37,16 @@ class Interference:
     """Of the strongest line, in cycles a sample; None for bursts."""
 
 
-def find_interference(idle: Array) -> Interference | None:
-    """Lines or bursts that stand well above the noise in [sample], recorded with the transmitter off."""
+def find_interference(idle: Array, rounding: float) -> Interference | None:
+    """Lines or bursts that stand well above the noise and the `rounding` in [sample], with the transmitter off."""
     idle = without_dc(idle)
     blocks = power(idle[: idle.size // 64 * 64]).reshape(-1, 64).mean(axis=1)
-    if (bursts := blocks > 5 * np.quantile(blocks, 0.1) + 1e-20).mean() > 0.002:
+    if (bursts := blocks > 5 * max(np.quantile(blocks, 0.1), rounding)).mean() > 0.002:
         return Interference(float(blocks[bursts].mean()), None)
     frequencies, density = spectrum(idle)
     # Around DC lies the receiver's own flicker, on a subcarrier that carries nothing.
     inside = (np.abs(frequencies) < _BAND_EDGE) & (np.abs(frequencies) > 0.5 / 64)
-    lines = inside & (density > 8 * np.quantile(density[inside], 0.25))
+    lines = inside & (density > 8 * max(np.quantile(density[inside], 0.25), rounding))
     if not lines.any():
         return None
     return Interference(float(density[lines].sum() / density.size), float(frequencies[(density * lines).argmax()]))

@@ -45,8 +45,15 @@ class Timing:
         """[channel, frame, window, FFT bin], free of carrier offset and of the grid's delay."""
         return spectra_at(samples, self.times(windows), self.offset, self.advance, self.plan.frame.fft_size)
 
-    def idle_spectra(self, samples: Array) -> Array:
-        return replace(self, advance=0.0).spectra(samples, self.plan.idle_windows)
+    def idle_spectra(self, samples: Array, taper: Array | float = 1.0) -> Array:
+        """The same of the silence after each frame, through a window function."""
+        return spectra_at(samples, self.times(self.plan.idle_windows), self.offset, 0, self.plan.frame.fft_size, taper)
+
+    def whole_period(self, count: int) -> "Timing":
+        """All `count` frames of the period that these belong to, found or not."""
+        frame = self.plan.frame
+        spacing = frame.length * self.stretch
+        return replace(self, starts=_grid(self.starts[0], spacing, frame.prefix, count))
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,13 @@ def window_starts(times: Array, advance: float, length: int, size: int) -> Array
     return np.asarray(np.clip(np.rint(times - advance).astype(int), 0, length - size))
 
 
-def spectra_at(samples: Array, times: Array, offset: float, advance: float, size: int) -> Array:
+def spectra_at(
+    samples: Array, times: Array, offset: float, advance: float, size: int, taper: Array | float = 1.0
+) -> Array:
     """[channel, *times.shape, FFT bin] of the symbols whose bodies begin at fractional `times`."""
     first = window_starts(times, advance, samples.shape[1], size)
     windows = sliding_window_view(samples, size, axis=1)[:, first]
-    windows *= phasor(-offset * np.arange(size))
+    windows *= taper * phasor(-offset * np.arange(size))
     spectra: Array = fft.fft(windows, norm="ortho", overwrite_x=True)
     early, carrier = (times - first).astype(np.float32), (offset * first % 1).astype(np.float32)
     spectra *= phasor(early[..., None] * fft.fftfreq(size).astype(np.float32) - carrier[..., None])
@@ -110,8 +119,12 @@ def _fit_grid(preambles: Array, plan: Numerology, count: int) -> Timing:
             origin, spacing = _fit_line(slots[agree], centres[agree], weights[agree], length)
             offset = np.average(preambles["offset"][agree], weights=weights[agree] + 1e-9)
         drift = plan.frame.prefix / (reach * length)
-    first = (origin - plan.frame.prefix) % spacing + plan.frame.prefix
-    return Timing(plan, first + spacing * np.arange(count), spacing / length, float(offset), plan.frame.prefix / 2)
+    starts = _grid(origin, spacing, plan.frame.prefix, count)
+    return Timing(plan, starts, spacing / length, float(offset), plan.frame.prefix / 2)
+
+
+def _grid(origin: float, spacing: float, earliest: int, count: int) -> Array:
+    return np.asarray((origin - earliest) % spacing + earliest + spacing * np.arange(count))
 
 
 def _fit_line(slots: Array, centres: Array, weights: Array, length: int) -> tuple[float, float]:

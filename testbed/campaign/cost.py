@@ -1,27 +1,22 @@
 """What a point will record and store, from the requests that its experiment makes."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.captures.capture import integer_type
 from testbed.captures.errors import ConfigError
-from testbed.captures.request import CodedFrames
+from testbed.captures.request import CodedFrames, RawWaveform, Request
 from testbed.config.schema import Config
 from testbed.experiments.checking import check
-from testbed.experiments.comparison import compare, error_counting
+from testbed.experiments.comparison import compare
 from testbed.experiments.estimation import soundings
 from testbed.experiments.training import train
 from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
-from testbed.models.decoding.own_waveform import OwnWaveform
 from testbed.models.trainer import FRAMES_PER_CAPTURE
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, share_a_clock
 from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.payload import block_layout
 
-# Without compare.snr_db, an error curve takes as many points as it needs.
-_TYPICAL_CURVE_POINTS = 12
 # Complex64 in base64.
 _BYTES_A_RAW_SAMPLE = 11
 # Small files, rounded up to whole disk blocks.
@@ -62,28 +57,16 @@ def _antennas(config: Config) -> int:
     return sum(len(each.channel_list) for each in config.radio.receivers)
 
 
-def _checking(config: Config) -> Iterator[_Captures]:
-    yield _frames(config, check.frame_count(config.frame))
-    yield _Captures(check.IDLE_SAMPLES + config.frame.length, is_raw=True)
-    users, antennas = config.radio.transmit_channels, _antennas(config)
-    for request in check.array_soundings(users, share_a_clock(config.radio, config.sim), antennas, frame=config.frame):
-        yield _Captures(capture_length(request))
-
-
-def _signal_of(config: Config, name: str) -> tuple[bytes | str, OwnWaveform | None]:
-    """Setups that agree in this share their captures."""
-    bits = config.autoencoder.bits_per_symbol
-    if isinstance(setup := SETUPS[name], LearnedSetup):
-        return qam(bits).tobytes() if name == "nn-rx" else name, None
-    sender = setup.build(bits)
-    return sender.constellation.tobytes(), sender.waveform
+def _planned(requests: list[tuple[Request, int, int]]) -> Iterator[_Captures]:
+    for request, count, stored in requests:
+        yield _Captures(capture_length(request), count, count - stored, isinstance(request, RawWaveform))
 
 
 def _training(config: Config, name: str) -> Iterator[_Captures]:
-    training = config.training
-    if _signal_of(config, name)[1] is None:
+    training, setup = config.training, SETUPS[name]
+    if isinstance(setup, LearnedSetup) or not setup.build(config.autoencoder.bits_per_symbol).waveform:
         yield _frames(config, train.SCORING_FRAMES, train.SCORING_CAPTURES)
-    if isinstance(SETUPS[name], LearnedSetup):
+    if isinstance(setup, LearnedSetup):
         yield _frames(config, FRAMES_PER_CAPTURE, training.tuning_captures)
         if name == "rl":
             yield _frames(config, training.update_frames(config.autoencoder.bits_per_symbol), training.tx_updates)
@@ -92,26 +75,17 @@ def _training(config: Config, name: str) -> Iterator[_Captures]:
 
 
 def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
-    settings, calibrations = config.compare, 2 * compare.CALIBRATION_CAPTURES
-    yield _frames(config, compare.CALIBRATION_FRAMES, calibrations, dropped=calibrations)
-    for name in settings.setups:
+    yield from _planned(compare.planned_requests(config))
+    for name in config.compare.setups:
         if not (has_weights and isinstance(SETUPS[name], LearnedSetup)):
             yield from _training(config, name)
-    blocks = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
-    frames = error_counting.frames_per_capture(settings, blocks)
-    points = len(settings.snr_db or ()) or _TYPICAL_CURVE_POINTS
-    # The most that it takes: counting ends early where errors are plentiful.
-    count = points * math.ceil(settings.blocks / blocks / frames)
-    each = _frames(config, frames, count, dropped=0 if config.output.keep_captures == "all" else count - points)
-    for _, waveform in {_signal_of(config, name) for name in settings.setups}:
-        yield replace(each, is_raw=waveform is not None)
 
 
 def _captures(experiment: str, config: Config, inputs: dict[str, Path]) -> Iterator[_Captures]:
     if "captures" in inputs or ("recording" in inputs and not config.sim.response_file):
         return
     if experiment == "check":
-        yield from _checking(config)
+        yield from _planned(check.planned_requests(config))
     elif experiment == "train":
         yield from _training(config, config.training.setup)
     elif experiment == "compare":

@@ -17,14 +17,16 @@ class CompareSettings(Schema):
     sweep: Annotated[Literal["noise", "gain"], AnyCase] = "noise"
     """Lower the SNR by adding noise to the raw captures, or by lowering the transmit gain."""
     snr_db: Annotated[Decibels, Field(min_length=1)] | None = None
-    """The points. By default they climb from below the code's threshold until each curve is past its crossing."""
+    """The points. By default each setup gets those that find its waterfall and pin down its crossing."""
     step_db: float = Field(0.25, ge=0.02, le=10)
-    """Their default spacing; twice this while most blocks fail."""
-    blocks: int = Field(2000, ge=1)
-    """Most codewords for each setup and point."""
+    """Their default spacing. It grows where a curve is flat, and halves at a crossing that is too steep for it."""
+    blocks: int | None = Field(None, ge=1)
+    """Most codewords for each setup and point. By default, 2,000 of what the link makes independent: codewords on
+    a steady link, and frames or captures on one that fades."""
     precision: float = Field(0.1, ge=0, le=1)
-    """A point ends early once the 95% interval of its block error rate lies within about this share of the rate."""
+    """A point ends early once the 95% interval of its block error rate lies within about this share of the rate.
+    Default points far from the crossing end at three times this."""
     enough_errors: int | None = Field(None, ge=1)
     """If set, it ends after this many block errors instead."""
     frames_per_capture: int = Field(50, ge=1, le=MAX_FRAMES)
-    """The setups take turns after this many frames. Intervals need ten captures a point or more."""
+    """The setups take turns after this many frames, or sooner where the link changes between captures."""

@@ -12,8 +12,9 @@ from testbed.config.compare import CompareSettings
 from testbed.config.link import LinkSettings
 from testbed.config.monitor import MonitorSettings
 from testbed.config.onebit import OneBitSettings
-from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings, threshold_snr_db
+from testbed.models.autoencoder.settings import AutoencoderSettings, TrainingSettings
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.threshold import threshold_snr_db
 from testbed.radio.settings import FrontEndSettings, RadioSettings
 from testbed.radio.simulator.settings import SimSettings
 

@@ -43,4 +43,5 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 
 def run(bench: Bench) -> dict[str, Any]:
-    return compare.run(bench) | onebit.run(replace(bench, config=_array_config(bench.config)))
+    compared, estimated = compare.run(bench), onebit.run(replace(bench, config=_array_config(bench.config)))
+    return compared | estimated | {"problems": compared["problems"] | estimated.get("problems", {})}

@@ -10,17 +10,17 @@ import numpy as np
 
 from testbed.captures.capture import Capture
 from testbed.captures.errors import ConfigError, TestbedError
-from testbed.captures.request import CodedFrames, RawWaveform, Request
+from testbed.captures.request import Request
 from testbed.captures.schema import Array
 from testbed.config.loading import load_config
 from testbed.config.schema import Config
 from testbed.experiments.checking.advice import OVERDRIVEN, TOO_LOW, advise
-from testbed.experiments.checking.check import clipped_capture, link_figures
+from testbed.experiments.checking.check import clipped_capture, link_figures, silence
+from testbed.experiments.comparison.transceiving import qam_frames
 from testbed.link.stations import open_station
 from testbed.monitor.feed import Feed
 from testbed.radio.interrupts import exit_through_cleanup
 from testbed.radio.station import RejectedCapture, Station, StationInfo
-from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.signals import power
 from testbed.radio.waveform.streams import derive_seed
 from testbed.run_files.progress import say_seldom
@@ -76,18 +76,15 @@ def _measure(station: Station, request: Request) -> Capture:
 
 def _measure_while_watched(station: Station, config: Config, feed: Feed, seeds: Iterator[int]) -> None:
     """Also returns when an automatic receive gain has stopped fitting, since a fresh station finds it anew."""
-    points, count = qam(config.autoencoder.bits_per_symbol), max(_MIN_FRAMES, _SAMPLES // config.frame.length)
+    count = max(_MIN_FRAMES, _SAMPLES // config.frame.length)
     may_find_gain = config.link.address or config.radio.receivers[0].finds_gain
     opened_at, idle_at, verdicts = time.monotonic(), -math.inf, set()
     while feed.wait_for_viewer(_HOLD_S):
         now = time.monotonic()
         try:
             if now - idle_at > _IDLE_INTERVAL_S:
-                silence = RawWaveform(samples=np.zeros(_SAMPLES, np.complex64), seed=next(seeds))
-                idle, idle_at = _measure(station, silence).samples[0], now
-            request = CodedFrames(
-                constellation=points, count=count, seed=next(seeds), frame=config.frame, code=config.code
-            )
+                idle, idle_at = _measure(station, silence(_SAMPLES, next(seeds))).samples[0], now
+            request = qam_frames(config, count, next(seeds))
             state = _describe(_measure(station, request), idle, config, station.info)
         except RejectedCapture as error:
             _show_error(feed, error)
@@ -101,7 +98,7 @@ def _measure_while_watched(station: Station, config: Config, feed: Feed, seeds: 
 
 
 def _describe(capture: Capture, idle: Array, config: Config, station: StationInfo) -> dict[str, Any]:
-    figures, reception = link_figures(capture, idle, config, station)
+    figures, reception = link_figures(capture, idle, config, station.max_clipped_share)
     settings, plots = capture.settings, figures["plots"]
     if reception:
         gains = power(reception.response).mean(axis=0)

@@ -1,6 +1,20 @@
 """The tables of a link, a data set, the autoencoder and channel models."""
 
-from testbed.report.results import Results, Table, baseline_of, channel_models, number
+from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.report.results import Results, Row, Table, baseline_of, channel_models, number
+
+
+def _bounded(value: float, interval: list[float] | None, sign: str = "") -> str:
+    return number(value, 2, interval, sign) + ("" if interval else " (unbounded)")
+
+
+def _not_crossed(curve: list[Row]) -> str:
+    """With the side on which to look, where the counts show it."""
+    lowest, highest = curve[0], curve[-1]
+    if lowest["block_error_rate_high"] < TARGET_BLOCK_ERROR_RATE:
+        return f"not crossed: below {lowest['snr_db']:.1f}"
+    is_above = all(row["block_error_rate_low"] > TARGET_BLOCK_ERROR_RATE for row in curve)
+    return f"not crossed up to {highest['snr_db']:.1f}" if is_above else "not crossed"
 
 
 def _setups(results: Results) -> Table:
@@ -22,8 +36,10 @@ def _setups(results: Results) -> Table:
         if compared:
             required, gain = setup["required_snr_db"], setup["gain_over"].get(baseline, {})
             rows[-1][1:1] = [
-                "not crossed" if required is None else number(required, 2, setup["required_snr_interval_db"]),
-                number(gain.get("db"), 2, gain.get("interval_db"), "+"),
+                _not_crossed(setup["curve"])
+                if required is None
+                else _bounded(required, setup["required_snr_interval_db"]),
+                _bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
             ]
     if any(setup.get("bmi_is_predicted") for setup in setups.values()):
         notes.append("* Predicted through the channel model: no stored capture was sent with these points.")
@@ -33,10 +49,14 @@ def _setups(results: Results) -> Table:
         distortion = (
             "below the noise" if compared["distortion_db"] is None else f"at {compared['distortion_db']:.1f} dB"
         )
+        if any("unbounded" in cell for row in rows for cell in row):
+            notes.insert(0, "Unbounded: the points do not surely enclose 0.01. Add some, or raise compare.blocks.")
+        unit = compared.get("unit_of_chance", "block")
+        fading = "" if unit == "block" else f"The link changes from {unit} to {unit}, so the SNR is its mean. "
         notes.insert(
             0,
-            "Required SNR is Es/N0 at block error rate 0.01, lost frames included, with 95% bootstrap intervals over "
-            f"captures; gains are paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. "
+            "Required SNR is Es/N0 at block error rate 0.01, lost frames included, with 95% intervals; gains are "
+            f"paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. {fading}"
             f"Distortion, not counted as noise, is {distortion}. Decoder: {compared['decoder']}.",
         )
     return Table("Autoencoder", header, rows, " ".join(notes))
@@ -118,7 +138,7 @@ def _problems(results: Results) -> Table:
 
 def run_tables(results: Results) -> list[Table]:
     sections = [
-        ("problems" in results, _link),
+        ("ok" in results, _link),
         (bool(results.get("problems")), _problems),
         ("captures" in results, _data_set),
         ("setups" in results, _setups),

@@ -11,14 +11,14 @@ _MAX_COMPRESSION_DB = -22.0
 _MAX_INTERFERENCE_DB = -20.0
 _MAX_BEYOND_PREFIX = 0.02
 _MAX_BLOCK_ERROR_RATE = 0.02
-_MIN_LEVEL_DBFS = -55.0
+_MIN_ABOVE_ROUNDING_DB = 20.0
 _DEAD_CHANNEL_DB = 30.0
 # Below this, few frames are found, and their noise passes for compression or echoes.
 _MIN_SNR_TO_JUDGE_DB = 3.0
 
 
-def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> dict[str, str]:
-    """Each problem's name and remedy. A good link has none."""
+def advise_on_levels(figures: dict[str, Any]) -> dict[str, str]:
+    """Those problems that any capture shows, whatever it carries."""
     # Clipping spoils every other figure.
     if figures["clipped_share"] > figures["max_clipped_share"]:
         return {
@@ -26,18 +26,22 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
             "scale. Lower radio.rx.gain_db "
             'or set it to "auto". If it is at its lowest, lower radio.tx.gain_db or add an attenuator.'
         }
-    # So does rounding, which passes for compression and makes the noise vanish.
-    if (
-        figures["frames_found"]
-        and figures["level_dbfs"][0] < _MIN_LEVEL_DBFS
-        and figures["evm_db"] > _MAX_COMPRESSION_DB + 2
-    ):
+    # So does rounding, which passes for compression.
+    headroom_db = figures["level_dbfs"][0] - figures["rounding_dbfs"]
+    if figures["evm_db"] is not None and max(-figures["evm_db"], headroom_db) < _MIN_ABOVE_ROUNDING_DB:
         return {
-            TOO_LOW: f"At {figures['level_dbfs'][0]:.0f} dBFS, the signal spans only "
-            "a few of the converter's steps. "
-            'Raise radio.rx.gain_db or set it to "auto".'
+            TOO_LOW: f"At {figures['level_dbfs'][0]:.0f} dBFS, the signal spans only a few of the converter's steps, "
+            f"and their rounding is noise at {figures['rounding_dbfs']:.0f} dBFS. "
+            'Raise radio.rx.gain_db or set it to "auto". If it then clips, the converter has too few bits.'
         }
-    problems = dict(_interference(figures))
+    return dict(_interference(figures))
+
+
+def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> dict[str, str]:
+    """Each problem's name and remedy. A good link has none."""
+    problems = advise_on_levels(figures)
+    if problems.keys() & {OVERDRIVEN, TOO_LOW}:
+        return problems
     problems |= dict(
         _faults(figures, config) if figures["frames_found"] else _absence(figures, sample_rate_hz, bool(problems))
     )
@@ -58,12 +62,16 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
 def _interference(figures: dict[str, Any]) -> Iterator[tuple[str, str]]:
     level = figures["interference_db"]
     if level is not None and level > _MAX_INTERFERENCE_DB:
-        offset = figures["interference_offset_hz"]
-        what = "Bursts arrive" if offset is None else f"A signal arrives {offset / 1e3:+.0f} kHz from the centre"
+        if "interference_offset_hz" not in figures:
+            what = "A signal arrives"
+        elif (offset := figures["interference_offset_hz"]) is None:
+            what = "Bursts arrive"
+        else:
+            what = f"A signal arrives {offset / 1e3:+.0f} kHz from the centre"
         yield (
             "interferer",
             f"{what} while the transmitter is off, at {level:+.0f} dB against ours. "
-            "Change radio.center_frequency_hz, or use a cable with an attenuator.",
+            "The SNR leaves it out. Change radio.center_frequency_hz, or use a cable with an attenuator.",
         )
 
 

@@ -1,5 +1,6 @@
 """`testbed check`: how good the link is, and what to change if it is not."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,20 @@ from testbed.captures.request import CodedFrames, FrameFormat, RawWaveform, Requ
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.checking.advice import advise
+from testbed.experiments.checking.advice import advise, advise_on_levels
 from testbed.experiments.comparison.error_counting import Tally
-from testbed.models.decoding.frames import decode_frames, exact_transceiver
+from testbed.experiments.comparison.transceiving import outcome_of, qam_frames
+from testbed.models.decoding.frames import exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
-from testbed.radio.station import CLIPPING, RejectedCapture, StationInfo, short_sounding
-from testbed.radio.waveform.constellation import qam
+from testbed.radio.station import CLIPPING, RejectedCapture, share_a_clock, short_sounding
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.payload import block_layout
+from testbed.radio.waveform.levels import levels_of, rounding_noise
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.radio.waveform.signals import decibels, mean_power, power
 from testbed.radio.waveform.sounding import receive_sounding
+from testbed.radio.waveform.synchronisation import locate
+from testbed.run_files.progress import say
 
 IDLE_SAMPLES = 2**17
 
@@ -55,7 +58,21 @@ def clipped_capture(error: RejectedCapture) -> Capture:
     return error.capture
 
 
-def _measure(bench: Bench, request: Request, name: str) -> Capture:
+def planned_requests(config: Config) -> list[tuple[Request, int, int]]:
+    """Each request, how often it is made, and how many of those captures are stored."""
+    radio, antennas = config.radio, sum(len(each.channel_list) for each in config.radio.receivers)
+    soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
+    return [
+        (request, 1, 1)
+        for request in (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings)
+    ]
+
+
+def silence(samples: int, seed: int = 0) -> RawWaveform:
+    return RawWaveform(samples=np.zeros(samples, np.complex64), seed=seed)
+
+
+def _measure(bench: Bench, request: Request, keep_as: str | None) -> Capture:
     try:
         # Never taken from an earlier try in this folder: the link may have been mended since.
         capture = bench.measure(request)
@@ -63,58 +80,100 @@ def _measure(bench: Bench, request: Request, name: str) -> Capture:
         capture = clipped_capture(error)
         bench.note(capture, error.faults)
         return capture
-    bench.folder.keep(capture, name)
+    if keep_as:
+        bench.folder.keep(capture, keep_as)
     return capture
 
 
-def run(bench: Bench) -> dict[str, Any]:
+def run(bench: Bench, keeps: bool = True) -> dict[str, Any]:
     config = bench.config
-    request = bench.frames(qam(config.autoencoder.bits_per_symbol), frame_count(config.frame), bench.seed("check"))
-    capture = _measure(bench, request, "frames")
-    idle = _measure(bench, RawWaveform(samples=np.zeros(IDLE_SAMPLES, np.complex64), seed=bench.seed("idle")), "idle")
-    results, reception = link_figures(capture, idle.samples[0], config, bench.station.info)
+
+    def measure(request: Request, name: str) -> Capture:
+        return _measure(bench, request, name if keeps else None)
+
+    request = qam_frames(config, frame_count(config.frame), bench.seed("check"))
+    capture, idle = measure(request, "frames"), measure(silence(IDLE_SAMPLES, bench.seed("idle")), "idle")
+    results, reception = link_figures(capture, idle.samples[0], config, bench.station.info.max_clipped_share)
     if reception:
-        results |= _array(bench, len(capture.samples), results["frames_found"] < request.count)
+        results |= _array(bench, measure, len(capture.samples), results["frames_found"] < request.count)
     problems = advise(results, config, capture.settings.sample_rate_hz)
     return results | {"problems": problems, "ok": not problems}
 
 
+def diagnose(bench: Bench, stored: Capture | None = None) -> dict[str, str]:
+    """The `problems` that `check` would name, for another experiment's results. They are said at once, too.
+
+    It measures the link and keeps no capture, or judges a `stored` capture without opening a station.
+    """
+    problems: dict[str, str] = bench.folder.once(
+        "problems", lambda: _problems_in(stored, bench.config) if stored else run(bench, keeps=False)["problems"]
+    )
+    for name, remedy in problems.items():
+        say(f"Problem: {name}. {remedy}")
+    return problems
+
+
+def _problems_in(capture: Capture, config: Config) -> dict[str, str]:
+    request, limit = capture.request, config.radio.max_clipped_share
+    if isinstance(request, CodedFrames):
+        return advise(link_figures(capture, None, config, limit)[0], config, capture.settings.sample_rate_hz)
+    # Without coded frames, only the levels can be judged.
+    figures = _converter(capture, limit) | {"evm_db": None, "interference_db": None}
+    if isinstance(request, Sounding) and (located := locate(without_dc(capture.samples), request)):
+        levels = levels_of(capture, located)
+        figures["evm_db"] = decibels((levels.noise + levels.distortion) / levels.signal)
+        figures["interference_db"] = decibels(levels.interference / levels.signal)
+    return advise_on_levels(figures)
+
+
+def _converter(capture: Capture, max_clipped_share: float) -> dict[str, Any]:
+    settings = capture.settings
+    return {
+        "level_dbfs": [decibels(level) for level in power(capture.samples).mean(axis=1)],
+        "rounding_dbfs": decibels(rounding_noise(settings.converter_bits)),
+        "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
+        "max_clipped_share": max_clipped_share,
+        "rx_gain_db": settings.receiver.get("gain_db"),
+    }
+
+
+def _silence(capture: Capture, idle: Array) -> dict[str, Any]:
+    settings, rounding = capture.settings, rounding_noise(capture.settings.converter_bits)
+    interference = diagnosis.find_interference(idle, rounding)
+    heard, quiet = (max(mean_power(without_dc(each)), rounding) for each in (capture.samples[0], idle))
+    return {
+        "rise_db": decibels(heard / quiet),
+        "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard)),
+        "interference_offset_hz": interference
+        and interference.frequency
+        and interference.frequency * settings.sample_rate_hz + settings.retune_hz,
+    }
+
+
 def link_figures(
-    capture: Capture, idle: Array, config: Config, station: StationInfo
+    capture: Capture, idle: Array | None, config: Config, max_clipped_share: float
 ) -> tuple[dict[str, Any], Reception | None]:
-    """What `advise` needs, from a capture of coded frames and [sample] recorded with the transmitter off."""
+    """What `advise` needs, from a capture of coded frames and any [sample] recorded with the transmitter off."""
     settings, samples, request = capture.settings, capture.samples, capture.request
     assert isinstance(request, CodedFrames)
-    rate, reception = settings.sample_rate_hz, receive(samples, request)
-
-    tally, layout = Tally(), block_layout(request.code, request.bits_per_symbol)
-    decoded = decode_frames(reception, layout, exact_transceiver(request.constellation), config.autoencoder)
-    tally.count(request, decoded)
-    interference = diagnosis.find_interference(idle)
-    heard, quiet = mean_power(without_dc(samples[0])), mean_power(without_dc(idle))
+    rate, reception, tally = settings.sample_rate_hz, receive(samples, request), Tally()
+    tally.count(outcome_of(reception, request, exact_transceiver(request.constellation), config))
     frequencies, density = diagnosis.spectrum(samples[0])
-    results: dict[str, Any] = {
+    results: dict[str, Any] = _converter(capture, max_clipped_share) | {
         "frames_sent": request.count,
         "frames_found": request.count - tally.lost_frames,
         "blocks": tally.blocks.trials,
         "block_errors": tally.blocks.errors,
         "block_error_rate": tally.blocks.rate,
-        "level_dbfs": [decibels(level) for level in power(samples).mean(axis=1)],
-        "clipped_share": float(clipped_shares(capture.integers, settings.converter_bits).max()),
-        "max_clipped_share": station.max_clipped_share,
-        "rx_gain_db": settings.receiver["gain_db"],
-        "rise_db": decibels(heard / (quiet + 1e-20)),
-        "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard, 1e-20)),
-        "interference_offset_hz": interference
-        and interference.frequency
-        and interference.frequency * rate + settings.retune_hz,
         "plots": {
             "offset_hz": (frequencies * rate + settings.retune_hz).tolist(),
             "sending_db": (10 * np.log10(density)).tolist(),
-            "idle_db": (10 * np.log10(diagnosis.spectrum(idle)[1])).tolist(),
         },
     }
     results |= _quality(capture, request, reception) if reception else _why_none(capture, request)
+    if idle is not None:
+        results |= _silence(capture, idle)
+        results["plots"]["idle_db"] = (10 * np.log10(diagnosis.spectrum(idle)[1])).tolist()
     if results["cfo_hz"] is not None:
         results["cfo_ppm"] = 1e6 * results["cfo_hz"] / (settings.center_frequency_hz - settings.retune_hz)
     if reception:
@@ -125,8 +184,10 @@ def link_figures(
 
 def _quality(capture: Capture, request: CodedFrames, reception: Reception) -> dict[str, Any]:
     rate, echoes = capture.settings.sample_rate_hz, diagnosis.echoes(capture.samples, reception, request)
+    levels = levels_of(capture, reception)
     return {
-        "snr_db": reception.levels.snr_db,
+        "snr_db": levels.snr_db,
+        "interference_db": decibels(levels.interference / levels.signal),
         "evm_db": decibels(diagnosis.error_vector_power(reception, request)),
         "cfo_hz": reception.timing.offset * rate + capture.settings.retune_hz,
         "compression_db": decibels(diagnosis.compression(reception, request)),
@@ -140,20 +201,26 @@ def _why_none(capture: Capture, request: CodedFrames) -> dict[str, Any]:
     offset = diagnosis.far_offset(capture.samples, request)
     return {
         "snr_db": None,
+        "evm_db": None,
+        "interference_db": None,
+        "rise_db": 0.0,
         "cfo_hz": offset and offset * capture.settings.sample_rate_hz + capture.settings.retune_hz,
         "mirrored": diagnosis.is_mirrored(capture.samples, request),
     }
 
 
-def _array(bench: Bench, antennas: int, loses_frames: bool) -> dict[str, Any]:
+def _array(
+    bench: Bench, measure: Callable[[Request, str], Capture], antennas: int, loses_frames: bool
+) -> dict[str, Any]:
     info, rows = bench.station.info, []
     options = {"frame": bench.config.frame, "seed": bench.seed("array")}
     for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
-        capture = _measure(bench, request, f"array-user{request.first_user:02d}" if request.first_user else "array")
+        capture = measure(request, f"array-user{request.first_user:02d}" if request.first_user else "array")
         try:
             sounded = receive_sounding(capture.samples, request)
             used = sounded.reference[0, 0] != 0
-            rows.append(power(sounded.reference[..., used]).mean(axis=-1) / sounded.noise_power)
+            noise = np.maximum(sounded.noise_power, rounding_noise(capture.settings.converter_bits))
+            rows.append(power(sounded.reference[..., used]).mean(axis=-1) / noise)
         except RadioError:
             # A sounding needs all of its frames, so on a poor link its loss says nothing of one channel.
             if loses_frames:

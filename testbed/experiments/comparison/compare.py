@@ -1,33 +1,35 @@
 """`testbed compare`: error rates against SNR, and the gains between setups."""
 
-from dataclasses import asdict
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from testbed.captures.errors import ConfigError, RadioError
+from testbed.captures.request import Request
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.comparison import contenders
-from testbed.experiments.comparison.error_counting import Point, Tally, measure_point, pooled
-from testbed.experiments.comparison.error_curves import summarise
-from testbed.experiments.training.frame_data import NO_FRAMES, frames_request
-from testbed.models import statistics
-from testbed.models.autoencoder.settings import threshold_snr_db
+from testbed.experiments.bench import Bench, Inputs, with_noise
+from testbed.experiments.checking import check
+from testbed.experiments.comparison import contenders, link_levels
+from testbed.experiments.comparison.error_counting import Effort, Tally, Unit
+from testbed.experiments.comparison.error_curves import SNR_TOLERANCE_DB, curve_problems, summarise
+from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, gain_backoff_for, measure_link
+from testbed.experiments.comparison.sweep import Sweep, Trial
+from testbed.experiments.comparison.transceiving import Transmission, qam_frames, signal_of
+from testbed.experiments.training.frame_data import NO_FRAMES
+from testbed.models.autoencoder.setups import SETUPS, FixedSetup
 from testbed.models.decoding.counting import DECODERS
 from testbed.models.decoding.frames import Transceiver
-from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.levels import Levels
-from testbed.radio.waveform.receiver import receive
+from testbed.models.threshold import threshold_snr_db
+from testbed.radio.waveform.levels import levels_without_frames
 from testbed.radio.waveform.signals import decibels
-from testbed.run_files.progress import say
 
-CALIBRATION_CAPTURES = 32
-CALIBRATION_FRAMES = 8
-_SNR_TOLERANCE_DB = 0.5
-# The default sweep leaves a setup this far below the target, and hurries while every setup is above this.
-_DONE_RATE = statistics.TARGET_BLOCK_ERROR_RATE / 5
-_HOPELESS_RATE = 0.3
+# A default curve takes as many points as it needs. These are typical, as is their work in full counts.
+_TYPICAL_POINTS, _TYPICAL_FULL_COUNTS = 7, 4
+# Less than this share of the noise is within the error of measuring it.
+_LEAST_DISTORTION = 0.25
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
@@ -38,72 +40,118 @@ def run(bench: Bench) -> dict[str, Any]:
     config = bench.config
     # Again, since a campaign may have prepared this in another process, or others since.
     contenders.register_own_constellations(config)
-    link = _calibrate(bench, "before training")
-    if (highest := max(config.compare.snr_db or [-np.inf])) > link.snr_db + _SNR_TOLERANCE_DB:
+    problems = check.diagnose(bench)
+    link = _link(bench, "before training")
+    highest = max(config.compare.snr_db or [-np.inf])
+    if highest > link.levels.snr_db + link.uncertainty_db + SNR_TOLERANCE_DB:
         raise ConfigError(
-            f"compare.snr_db asks for {highest:g} dB, but the link has {link.snr_db:.1f} dB. "
+            f"compare.snr_db asks for {highest:g} dB, but the link has {link.levels.snr_db:.1f} dB. "
             "Remove the higher points, or improve the link."
         )
     trained = {name: contenders.obtain(bench, name) for name in config.compare.setups}
-    link = _calibrate(bench, "before evaluation")
-    points = _sweep(bench, {name: transceiver for name, (transceiver, _) in trained.items()}, link)
-    curves = summarise(points, config)
+    results = evaluate(bench, {name: transceiver for name, (transceiver, _) in trained.items()})
+    return results | {
+        "setups": {name: summary | results["setups"][name] for name, (_, summary) in trained.items()},
+        "problems": problems | results["problems"],
+    }
+
+
+def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str, Any]:
+    """The curves, required SNRs and gains of setups that are ready."""
+    config, settings, names = bench.config, bench.config.compare, list(transceivers)
+    # Training takes long enough for a link to change.
+    occasion = "before evaluation" if _trains(config) else "before training"
+    link = _link(bench, occasion)
+    effort, levels = effort_for(config, link.unit), link.levels
+    sweep = Sweep(_trial(bench, transceivers, link, occasion, effort), effort, bench.folder.once)
+    if settings.snr_db:
+        curves = sweep.at_points(names, settings.snr_db)
+    else:
+        start_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code)
+        curves = sweep.to_crossings(names, start_db, levels.snr_db)
+    curves, is_distorted = {name: curves[name] for name in names}, levels.distortion > _LEAST_DISTORTION * levels.noise
     return {
-        "setups": {name: summary | curves[name] for name, (_, summary) in trained.items()},
+        "setups": summarise(curves, effort, config.seed),
+        "problems": dict(curve_problems(curves, effort)),
         "compare": {
-            "sweep": config.compare.sweep,
+            "sweep": settings.sweep,
             "decoder": f"{DECODERS[config.autoencoder.decoder]}, at most {config.autoencoder.iterations} iterations"
             + (", with IDD" if config.autoencoder.idd else "")
             + (", and again on a channel refined from decoded data" if config.autoencoder.refine else ""),
-            "link_snr_db": link.snr_db,
-            "distortion_db": decibels(link.distortion / link.signal) if link.distortion > 0.1 * link.noise else None,
+            "link_snr_db": levels.snr_db,
+            "distortion_db": decibels(levels.distortion / levels.signal) if is_distorted else None,
+            "unit_of_chance": link.unit,
+            "frames_per_capture": effort.frames,
         },
     }
 
 
-def _calibrate(bench: Bench, occasion: str) -> Levels:
-    """Many short captures, so that a fading link's mean is what counts."""
+def planned_requests(config: Config) -> list[tuple[Request, int, int]]:
+    """Apart from training: each request, how often it is expected, and how many of those captures are stored.
 
-    def measure() -> dict[str, float]:
-        points = qam(bench.config.autoencoder.bits_per_symbol)
-        seeds = (bench.seed("calibration", occasion, index) for index in range(CALIBRATION_CAPTURES))
-        captures = bench.measure_each((bench.frames(points, CALIBRATION_FRAMES, seed), None) for seed in seeds)
-        receptions = (receive(capture.samples, frames_request(capture)) for capture in captures)
-        if not (levels := [reception.levels for reception in receptions if reception]):
-            raise RadioError(NO_FRAMES)
-        return asdict(pooled(levels))
+    Given points are taken at their most. Nothing is measured yet, so only a simulated link is known to fade.
+    """
+    settings, sim = config.compare, config.sim
+    unit: Unit = "block"
+    if config.radio.is_simulated and sim.fades and (sim.redraw != "never" or sim.doppler_hz):
+        unit = "frame" if sim.redraw == "frame" else "capture"
+    effort, points = effort_for(config, unit), len(settings.snr_db or ())
+    count = (points or _TYPICAL_FULL_COUNTS) * effort.captures
+    stored = count if config.output.keep_captures == "all" else min(points or _TYPICAL_POINTS, count)
+    plain = qam_frames(config, effort.frames)
+    # Learned points are not known yet. Those of `nn-rx` stay Gray QAM.
+    signals: dict[Hashable, Request] = {}
+    for name in settings.setups:
+        if isinstance(setup := SETUPS["qam" if name == "nn-rx" else name], FixedSetup):
+            sender = setup.build(plain.bits_per_symbol)
+            signals[signal_of(sender)] = Transmission.of(sender, plain).request
+        else:
+            signals[name] = plain
+    rounds = (1 + _trains(config) + (settings.sweep == "gain")) * link_levels.level_rounds(config, unit)
+    return [
+        *((request, times, 0) for request, times, _ in check.planned_requests(config)),
+        (qam_frames(config, link_levels.LEVEL_FRAMES), rounds * link_levels.LEVEL_CAPTURES, 0),
+        *((request, count, stored) for request in signals.values()),
+    ]
 
-    return Levels(**bench.folder.once(f"link {occasion}", measure))
+
+def _trains(config: Config) -> bool:
+    return not all(isinstance(SETUPS[name], FixedSetup) for name in config.compare.setups)
 
 
-def _sweep(bench: Bench, transceivers: dict[str, Transceiver], link: Levels) -> list[Point]:
-    config, settings, points = bench.config, bench.config.compare, []
+def _link(bench: Bench, occasion: str) -> LinkLevels:
+    if (link := measure_link(bench, occasion)) is None:
+        raise RadioError(NO_FRAMES)
+    return link
 
-    def measure(snr_db: float) -> dict[str, float]:
-        stored = bench.folder.once(
-            f"counts at {snr_db!r}", lambda: asdict(measure_point(bench, transceivers, link, snr_db))
-        )
-        points.append(
-            point := Point(stored["snr_db"], {name: Tally.restored(each) for name, each in stored["tallies"].items()})
-        )
-        rates = {name: tally.blocks.rate for name, tally in point.tallies.items()}
-        say(
-            f"Block error rates at {point.snr_db:.2f} dB: "
-            + ", ".join(f"{name} {rate:.2g}" for name, rate in rates.items())
-        )
-        return rates
 
-    if settings.snr_db:
-        for snr_db in sorted(settings.snr_db):
-            measure(snr_db)
-        return points
-    snr_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code) - 0.5
-    while transceivers:
-        rates = measure(min(snr_db, link.snr_db))
-        if snr_db >= link.snr_db:
-            break
-        transceivers = {name: each for name, each in transceivers.items() if rates[name] > _DONE_RATE}
-        # The step also doubles on a floor, where errors no longer fall with SNR.
-        hurry = min(rates.values()) > _HOPELESS_RATE or len(points) > 24
-        snr_db += settings.step_db * (2 if hurry else 1)
-    return points
+def _trial(
+    bench: Bench, transceivers: Mapping[str, Transceiver], link: LinkLevels, occasion: str, effort: Effort
+) -> Trial:
+    config, by_gain = bench.config, bench.config.compare.sweep == "gain"
+    backoff_for = cache(partial(gain_backoff_for, bench, occasion, link))
+
+    def trial(snr_db: float, turn: int, tallies: Mapping[str, Tally]) -> None:
+        added, backoff_db = (0.0, backoff_for(snr_db)) if by_gain else (link.levels.noise_to_reach(snr_db), 0.0)
+        # Setups that send the same signal share a capture. All share payloads and added noise, so
+        # differences are paired.
+        senders: dict[Hashable, list[str]] = {}
+        for name in tallies:
+            senders.setdefault(signal_of(transceivers[name]), []).append(name)
+        key, keep = ("evaluation", f"{snr_db:.3f}", turn), turn == 0 or config.output.keep_captures == "all"
+        plain = qam_frames(config, effort.frames, bench.seed(*key), backoff_db)
+        jobs = [(Transmission.of(transceivers[names[0]], plain), names) for names in senders.values()]
+        jobs = jobs[:: -1 if turn % 2 else 1]
+        orders = [
+            (sent.request, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None) for sent, names in jobs
+        ]
+        for (sent, names), capture in zip(jobs, bench.measure_each(orders), strict=True):
+            samples = with_noise(capture.samples, added, bench.seed("added noise", *key))
+            outcomes, levels = sent.decode(capture, samples, [transceivers[name] for name in names], config)
+            levels = levels or levels_without_frames(capture, link.levels)
+            gains = {"gain_backoff_db": backoff_db, "tx_gain_db": capture.settings.transmitters[0]["gain_db"][0]}
+            for name, outcome in zip(names, outcomes, strict=True):
+                tallies[name].count(outcome, replace(levels, noise=levels.noise + added))
+                tallies[name].conditions = gains
+
+    return trial

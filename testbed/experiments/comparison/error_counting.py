@@ -1,25 +1,43 @@
-"""Counting the errors of several setups at one SNR, on fresh frames, taking turns."""
+"""One setup's errors at one point of a curve, and how many of them are enough."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from testbed.captures.request import CodedFrames
 from testbed.captures.schema import Array
 from testbed.config.compare import CompareSettings
-from testbed.experiments.bench import Bench, with_noise
-from testbed.models.decoding.frames import Decoded, Transceiver, decode_frames, decode_own_waveform
-from testbed.models.statistics import ErrorCount
-from testbed.radio.waveform.levels import Levels, measure_levels
-from testbed.radio.waveform.payload import block_layout, payload_of
-from testbed.radio.waveform.receiver import receive
+from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE, ErrorCount, rate_interval
+from testbed.radio.waveform.levels import Levels
 from testbed.radio.waveform.signals import decibels
-from testbed.run_files.progress import track
+
+Unit = Literal["block", "frame", "capture"]
+"""The unit of chance: the least that a link lets fail independently."""
 
 # Fewer would leave nothing to tell the scatter between captures from.
 MIN_CAPTURES = 4
+SHORT_CAPTURE_FRAMES = 4
+_DEFAULT_UNITS = 2000
+_MIN_SHORT_CAPTURES = 32
+_ROUGHER = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one capture."""
+
+    wrong_bits: Array
+    """[frame, block]"""
+    bits_per_block: int
+    lost_frames: int
+
+    @classmethod
+    def of(cls, sent: Array, indices: Array, bits: Array) -> "Outcome":
+        """`sent` is [frame, block, bit], and `bits` the same of the frames found. Lost ones have half wrong."""
+        wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
+        wrong_bits[indices] = np.count_nonzero(bits != sent[indices], axis=-1)
+        return cls(wrong_bits, sent.shape[2], len(sent) - indices.size)
 
 
 @dataclass
@@ -29,83 +47,77 @@ class Tally:
     blocks: ErrorCount = field(default_factory=ErrorCount)
     bits: ErrorCount = field(default_factory=ErrorCount)
     lost_frames: int = 0
+    powers: list[list[float]] = field(default_factory=list)
+    """Signal and noise, summed over each of `blocks.groups`."""
+    conditions: dict[str, float] = field(default_factory=dict)
+    """What else belongs in the point's row, such as the transmit gain."""
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Tally":
-        return cls(ErrorCount(**stored["blocks"]), ErrorCount(**stored["bits"]), stored["lost_frames"])
+        return cls(**stored | {unit: ErrorCount(**stored[unit]) for unit in ("blocks", "bits")})
 
-    def count(self, request: CodedFrames, decoded: Decoded) -> None:
-        """A lost frame counts as all blocks wrong, and half of its bits."""
-        sent = payload_of(request).information
-        wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
-        wrong_bits[decoded.indices] = np.count_nonzero(decoded.bits != sent[decoded.indices], axis=-1)
-        self.blocks.add(np.count_nonzero(wrong_bits, axis=1), sent.shape[1])
-        self.bits.add(wrong_bits.sum(axis=1), sent[0].size)
-        self.lost_frames += request.count - decoded.indices.size
+    def count(self, outcome: Outcome, levels: Levels | None = None) -> None:
+        blocks = outcome.wrong_bits.shape[1]
+        self.blocks.add(np.count_nonzero(outcome.wrong_bits, axis=1), blocks)
+        self.bits.add(outcome.wrong_bits.sum(axis=1), blocks * outcome.bits_per_block)
+        self.lost_frames += outcome.lost_frames
+        if levels:
+            signal, noise = self.powers.pop() if len(self.powers) == len(self.blocks.groups) else (0.0, 0.0)
+            self.powers.append([signal + levels.signal, noise + levels.noise])
 
-    def is_enough(self, settings: CompareSettings) -> bool:
-        if self.blocks.captures < MIN_CAPTURES:
-            return False
-        if settings.enough_errors:
-            return self.blocks.errors >= settings.enough_errors
-        low, high = self.blocks.interval()
-        return high - low <= 2 * settings.precision * self.blocks.rate
+    @property
+    def snr_db(self) -> float:
+        """As measured on these very captures."""
+        signal, noise = np.sum(self.powers, axis=0)
+        return decibels(signal / noise)
 
 
 @dataclass(frozen=True)
-class Point:
-    snr_db: float
-    """As measured, over all setups' captures."""
-    tallies: dict[str, Tally]
+class Effort:
+    """How errors are gathered on a link with this unit of chance."""
 
+    settings: CompareSettings
+    unit: Unit
+    blocks_per_frame: int
 
-def pooled(levels: list[Levels]) -> Levels:
-    return Levels(*np.mean([[each.signal, each.noise, each.distortion] for each in levels], axis=0).tolist())
+    @property
+    def frames(self) -> int:
+        """In a capture."""
+        most = math.ceil((self.settings.blocks or _DEFAULT_UNITS) / self.blocks_per_frame / MIN_CAPTURES)
+        return min(self.settings.frames_per_capture, most, SHORT_CAPTURE_FRAMES if self.unit == "capture" else most)
 
+    @property
+    def burst(self) -> int:
+        """The blocks in a unit of chance."""
+        return {"block": 1, "frame": self.blocks_per_frame, "capture": self.frames * self.blocks_per_frame}[self.unit]
 
-def frames_per_capture(settings: CompareSettings, blocks_per_frame: int) -> int:
-    return min(settings.frames_per_capture, math.ceil(settings.blocks / blocks_per_frame / MIN_CAPTURES))
+    @property
+    def captures(self) -> int:
+        """The most for one setup and point."""
+        return math.ceil((self.settings.blocks or _DEFAULT_UNITS * self.burst) / (self.frames * self.blocks_per_frame))
 
+    def trials(self, tally: Tally) -> float:
+        return tally.blocks.effective_trials(self.burst)
 
-def measure_point(bench: Bench, transceivers: dict[str, Transceiver], link: Levels, snr_db: float) -> Point:
-    config, settings = bench.config, bench.config.compare
-    layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
-    blocks_per_frame = layout.blocks_per_frame(config.frame)
-    frames = frames_per_capture(settings, blocks_per_frame)
-    added_noise = link.noise_to_reach(snr_db) if settings.sweep == "noise" else 0.0
-    backoff_db = max(0.0, link.snr_db - snr_db) if settings.sweep == "gain" else 0.0
-    tallies, signal, noise = {name: Tally() for name in transceivers}, 0.0, 0.0
+    def interval(self, tally: Tally) -> list[float]:
+        """Of the block error rate."""
+        return rate_interval(tally.blocks.rate, self.trials(tally))
 
-    def decode(samples: Array, request: CodedFrames, names: list[str], factor: float) -> list[Decoded]:
-        if transceivers[names[0]].waveform:
-            return [
-                decode_own_waveform(samples, request, factor, transceivers[name], config.autoencoder) for name in names
-            ]
-        reception = receive(samples, request)
-        return [decode_frames(reception, layout, transceivers[name], config.autoencoder) for name in names]
+    def is_below_target(self, tally: Tally) -> bool:
+        """Beyond luck, and with room for the chance in the crossing's own draws."""
+        return self.interval(tally)[1] < 0.85 * TARGET_BLOCK_ERROR_RATE
 
-    for turn in track(range(math.ceil(settings.blocks / (frames * blocks_per_frame))), f"Errors at {snr_db:.2f} dB"):
-        # Setups that send the same signal share a capture. All share payloads and added noise, so
-        # differences are paired.
-        senders: dict[tuple[bytes, int], list[str]] = {}
-        for name, each in transceivers.items():
-            if not tallies[name].is_enough(settings):
-                senders.setdefault((each.constellation.tobytes(), id(each.waveform)), []).append(name)
-        if not senders:
-            break
-        key = ("evaluation", f"{snr_db:.3f}", turn)
-        keep, jobs, orders = turn == 0 or config.output.keep_captures == "all", [], []
-        for names in list(senders.values())[:: -1 if turn % 2 else 1]:
-            sender = transceivers[names[0]]
-            request = bench.frames(sender.constellation, frames, bench.seed(*key), gain_backoff_db=backoff_db)
-            sent, factor = sender.waveform.request(request) if sender.waveform else (request, 1.0)
-            jobs.append((request, names, factor))
-            orders.append((sent, f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None))
-        for (request, names, factor), capture in zip(jobs, bench.measure_each(orders), strict=True):
-            samples = capture.samples[:1]
-            if levels := measure_levels(samples, request):
-                signal, noise = signal + levels.signal, noise + levels.noise + added_noise
-            samples = with_noise(samples, added_noise, bench.seed("added noise", *key))
-            for name, decoded in zip(names, decode(samples, request, names, factor), strict=True):
-                tallies[name].count(request, decoded)
-    return Point(decibels(signal / noise) if noise else snr_db, tallies)
+    def is_enough(self, tally: Tally, rough: bool = False) -> bool:
+        """A `rough` count may end as soon as it is clear that the point lies away from the crossing."""
+        count, settings = tally.blocks, self.settings
+        if count.captures >= self.captures:
+            return True
+        if count.captures < (_MIN_SHORT_CAPTURES if self.unit == "capture" else 1 if rough else MIN_CAPTURES):
+            return False
+        if rough and self.is_below_target(tally):
+            return True
+        if settings.enough_errors:
+            return count.errors >= settings.enough_errors
+        low, high = self.interval(tally)
+        slack = _ROUGHER if rough and low > TARGET_BLOCK_ERROR_RATE else 1
+        return high - low <= 2 * slack * settings.precision * count.rate
