@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: soak faults bench radio-host docs demo test lint setup
+.PHONY: calibration soak faults bench radio-host docs demo test lint setup
 
 demo: setup
 	$(BIN)/testbed demo
@@ -46,3 +46,7 @@ faults: setup
 
 soak: setup
 	$(BIN)/python tests/support/soak.py
+
+# Whether the 95% intervals cover. A subset: make calibration OPTIONS='--seeds 20 --presets awgn epa'
+calibration: setup
+	$(BIN)/python benchmarks/calibration.py $(OPTIONS)

@@ -19,8 +19,8 @@ from testbed.radio.waveform.signals import decibels, mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import Timing, window_starts
 
 _FAINTEST = 1e-20
-# Noise of this variance in I and in Q, in squared steps, dithers a converter: its rounding then adds to the silence.
-_DITHERING = 0.35
+# A silence of this variance in I and in Q, in squared steps, dithers the converter, and so holds its rounding.
+_DITHERING = 0.28
 # A stretch of silence this much above the quiet ones holds a burst, or the tail of an echo.
 _BURST = 3.0
 
@@ -156,10 +156,9 @@ def _with_rounding(floor: float, error: float, rounding: float, silent: Array) -
     """The noise on the signal, which dithers the converter even where the `silent` integers [..., (I, Q)] stand still.
 
     There it is the signal's `error`, held between the rounding alone and the most that the silence allows: noise
-    that leaves a step upwards and downwards with these probabilities has a deviation of 1 / (Q^-1(up) + Q^-1(down)).
+    of deviation s, in steps, leaves a variance of at least 2 Q(1 / 2s).
     """
-    if floor > 12 * rounding * _DITHERING:
-        return floor
-    steps = silent.reshape(-1, 2) - np.rint(silent.reshape(-1, 2).mean(axis=0))
-    leaving = np.clip([(steps > 0).mean(axis=0), (steps < 0).mean(axis=0)], 0.5 / len(steps), 0.49)
-    return float(np.clip(error, rounding, rounding * (1 + 12 * np.mean(ndtri(leaving).sum(axis=0) ** -2.0))))
+    if silent.var(axis=(0, 1)).mean() > _DITHERING:
+        return max(floor, rounding)
+    deviation = 0.5 / ndtri(np.clip(floor / (12 * rounding), 1 / silent.size, _DITHERING) / 2)
+    return float(np.clip(error, rounding, rounding * (1 + 12 * deviation**2)))

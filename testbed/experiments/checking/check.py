@@ -13,7 +13,7 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.checking.advice import advise, advise_on_levels
 from testbed.experiments.comparison.error_counting import Tally
-from testbed.experiments.comparison.transceiving import outcome_of, qam_frames
+from testbed.experiments.comparison.transceiving import outcomes_of, qam_frames
 from testbed.models.decoding.frames import exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
@@ -157,7 +157,7 @@ def link_figures(
     settings, samples, request = capture.settings, capture.samples, capture.request
     assert isinstance(request, CodedFrames)
     rate, reception, tally = settings.sample_rate_hz, receive(samples, request), Tally()
-    tally.count(outcome_of(reception, request, exact_transceiver(request.constellation), config))
+    tally.count(outcomes_of(reception, request, [exact_transceiver(request.constellation)], config)[0])
     frequencies, density = diagnosis.spectrum(samples[0])
     results: dict[str, Any] = _converter(capture, max_clipped_share) | {
         "frames_sent": request.count,

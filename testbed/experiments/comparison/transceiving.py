@@ -8,7 +8,7 @@ from testbed.captures.request import CodedFrames, Request
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.experiments.comparison.error_counting import Outcome
-from testbed.models.decoding.frames import Transceiver, decode_frames, decode_own_waveform
+from testbed.models.decoding.frames import Decoded, Transceiver, decode_frames, decode_own_waveform
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.levels import Levels, levels_of
 from testbed.radio.waveform.payload import block_layout, payload_of
@@ -32,10 +32,16 @@ def signal_of(transceiver: Transceiver) -> Hashable:
     return transceiver.constellation.tobytes(), id(transceiver.waveform)
 
 
-def outcome_of(reception: Reception | None, request: CodedFrames, transceiver: Transceiver, config: Config) -> Outcome:
+def outcomes_of(
+    reception: Reception | None, request: CodedFrames, receivers: Sequence[Transceiver], config: Config
+) -> list[Outcome]:
     layout = block_layout(request.code, request.bits_per_symbol)
-    decoded = decode_frames(reception, layout, transceiver, config.autoencoder)
-    return Outcome.of(payload_of(request).information, decoded.indices, decoded.bits)
+    return _counted(request, [decode_frames(reception, layout, each, config.autoencoder) for each in receivers])
+
+
+def _counted(request: CodedFrames, decoded: list[Decoded]) -> list[Outcome]:
+    sent = payload_of(request).information
+    return [Outcome.of(sent, each.indices, each.bits) for each in decoded]
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,6 @@ class Transmission:
         coded, reception = self._coded, receive(samples, self._coded)
         levels = levels_of(replace(capture, request=coded), reception) if reception else None
         if not receivers[0].waveform:
-            return [outcome_of(reception, coded, each, config) for each in receivers], levels
+            return outcomes_of(reception, coded, receivers, config), levels
         decoded = [decode_own_waveform(samples, coded, self._factor, each, config.autoencoder) for each in receivers]
-        return [Outcome.of(payload_of(coded).information, each.indices, each.bits) for each in decoded], levels
+        return _counted(coded, decoded), levels

@@ -8,7 +8,7 @@ import numpy as np
 from testbed.captures.capture import Capture, to_integers
 from testbed.experiments.bench import Bench, with_noise
 from testbed.experiments.comparison.error_counting import Tally
-from testbed.experiments.comparison.transceiving import outcome_of
+from testbed.experiments.comparison.transceiving import outcomes_of
 from testbed.experiments.training.frame_data import frames_request
 from testbed.models.channels.fitting import ChannelModel
 from testbed.models.decoding.frames import exact_transceiver
@@ -29,7 +29,7 @@ def _block_errors(bench: Bench, captures: list[Capture], link: Levels | None, sn
     for index, capture in enumerate(captures):
         request = frames_request(capture)
         reception = receive(with_noise(capture.samples, added, bench.seed("prediction", index)), request)
-        tally.count(outcome_of(reception, request, exact_transceiver(request.constellation), bench.config))
+        tally.count(outcomes_of(reception, request, [exact_transceiver(request.constellation)], bench.config)[0])
     reached_db = min(snr_db, link.snr_db) if link else snr_db
     return {"snr_db": reached_db, "block_error_rate": tally.blocks.rate, "interval": tally.blocks.interval()}
 
