@@ -158,7 +158,7 @@ def _with_rounding(floor: float, error: float, rounding: float, silent: Array) -
     There it is the signal's `error`, held between the rounding alone and the most that the silence allows: noise
     of deviation s, in steps, leaves a variance of at least 2 Q(1 / 2s).
     """
-    if silent.var(axis=(0, 1)).mean() > _DITHERING:
+    if (variance := silent.var(axis=(0, 1)).mean()) > _DITHERING:
         return max(floor, rounding)
-    deviation = 0.5 / ndtri(np.clip(floor / (12 * rounding), 1 / silent.size, _DITHERING) / 2)
+    deviation = 0.5 / ndtri(max(variance, 1 / silent.size) / 2)
     return float(np.clip(error, rounding, rounding * (1 + 12 * deviation**2)))

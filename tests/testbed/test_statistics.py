@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from testbed.models.statistics import count_of, crossing, resampling_weights
+from testbed.models.crossing import crossing
+from testbed.models.statistics import count_of
 
 
 def test_without_errors_the_interval_is_clopper_pearsons():
@@ -18,15 +19,18 @@ def test_intervals_cover_the_true_rate_also_when_errors_come_in_bursts(burst, rn
 
 def test_a_crossing_is_interpolated_and_never_extrapolated():
     snr_db, blocks = np.array([6.0, 7.0]), np.array([10000, 10000])
-    assert crossing(snr_db, np.array([1000, 10]), blocks) == pytest.approx(6.5)
+    assert crossing(snr_db, np.array([1000, 10]), blocks) == pytest.approx(6.53, abs=0.03)
     assert np.isnan(crossing(snr_db, np.array([1000, 101]), blocks))
     assert np.isnan(crossing(snr_db, np.array([99, 10]), blocks))
     assert np.isnan(crossing(snr_db, np.array([20, 0]), np.array([20, 20])))
 
 
-def test_a_long_stream_takes_little_room_and_resamples_with_the_binomial_spread(rng):
+def test_a_long_stream_takes_little_room_and_its_trials_are_independent(rng):
     count = count_of(rng.binomial(4, 0.1, (20_000, 5)), 4)
     assert len(count.groups) < 700
     assert np.sum(count.groups, axis=0).tolist() == [count.errors, 400_000]
-    spread = count.resampled(resampling_weights(len(count.groups), rng)).std()
-    assert spread == pytest.approx(np.sqrt(400_000 * 0.1 * 0.9), rel=0.2)
+    assert count.effective_trials(burst=1) == pytest.approx(400_000, rel=0.05)
+
+
+def test_without_errors_only_the_units_of_chance_count_as_trials():
+    assert count_of(np.zeros((500, 4)), 4).effective_trials(burst=16) == pytest.approx(500)
