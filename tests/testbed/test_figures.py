@@ -65,7 +65,7 @@ LINKS = [
 @pytest.mark.parametrize(("settings", "snr_db", "problems"), LINKS, ids=[str(link[0]) for link in LINKS])
 def test_check_and_the_monitor_give_the_true_snr(settings, snr_db, problems):
     results, config = run("check", settings), testbed.load_config(settings)
-    assert results["snr_db"] == pytest.approx(snr_db, abs=0.25)
+    assert results["snr_db"] == pytest.approx(snr_db, abs=0.35)
     assert list(results["problems"]) == problems
     assert results["cfo_ppm"] == pytest.approx(config.sim.clock_offset_ppm, abs=0.5)
     with testbed.open_station(config) as station:

@@ -1,5 +1,6 @@
 """`testbed check`: how good the link is, and what to change if it is not."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -105,8 +106,10 @@ def diagnose(bench: Bench, stored: Capture | None = None) -> dict[str, str]:
 
     It measures the link and keeps no capture, or judges a `stored` capture without opening a station.
     """
+    # One folder may serve two simulated links, as the demo's does.
+    step = f"problems of {zlib.crc32(bench.config.sim.model_dump_json().encode())}"
     problems: dict[str, str] = bench.folder.once(
-        "problems", lambda: _problems_in(stored, bench.config) if stored else run(bench, keeps=False)["problems"]
+        step, lambda: _problems_in(stored, bench.config) if stored else run(bench, keeps=False)["problems"]
     )
     for name, remedy in problems.items():
         say(f"Problem: {name}. {remedy}")

@@ -14,7 +14,7 @@ from testbed.experiments.bench import Bench, Inputs, with_noise
 from testbed.experiments.checking import check
 from testbed.experiments.comparison import contenders, link_levels
 from testbed.experiments.comparison.error_counting import Effort, Tally, Unit
-from testbed.experiments.comparison.error_curves import SNR_TOLERANCE_DB, curve_problems, summarise
+from testbed.experiments.comparison.error_curves import curve_problems, summarise
 from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, gain_backoff_for, measure_link
 from testbed.experiments.comparison.sweep import Sweep, Trial
 from testbed.experiments.comparison.transceiving import Transmission, qam_frames, signal_of
@@ -43,7 +43,7 @@ def run(bench: Bench) -> dict[str, Any]:
     problems = check.diagnose(bench)
     link = _link(bench, "before training")
     highest = max(config.compare.snr_db or [-np.inf])
-    if highest > link.levels.snr_db + link.uncertainty_db + SNR_TOLERANCE_DB:
+    if highest > link.levels.snr_db + link.tolerance_db:
         raise ConfigError(
             f"compare.snr_db asks for {highest:g} dB, but the link has {link.levels.snr_db:.1f} dB. "
             "Remove the higher points, or improve the link."
@@ -72,7 +72,7 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
     curves, is_distorted = {name: curves[name] for name in names}, levels.distortion > _LEAST_DISTORTION * levels.noise
     return {
         "setups": summarise(curves, effort, config.seed),
-        "problems": dict(curve_problems(curves, effort)),
+        "problems": dict(curve_problems(curves, effort, link.tolerance_db)),
         "compare": {
             "sweep": settings.sweep,
             "decoder": f"{DECODERS[config.autoencoder.decoder]}, at most {config.autoencoder.iterations} iterations"

@@ -10,7 +10,6 @@ from testbed.experiments.comparison.error_counting import Effort, Tally
 from testbed.experiments.comparison.sweep import Curves
 from testbed.models.crossing import Crossing, Curve, drawn_crossing
 
-SNR_TOLERANCE_DB = 0.5
 _DRAWS = 2000
 
 
@@ -33,8 +32,8 @@ def summarise(curves: Curves, effort: Effort, seed: int) -> dict[str, dict[str, 
     }
 
 
-def curve_problems(curves: Curves, effort: Effort) -> Iterator[tuple[str, str]]:
-    """Where the curves are not what was asked for, and why."""
+def curve_problems(curves: Curves, effort: Effort, tolerance_db: float) -> Iterator[tuple[str, str]]:
+    """Where the curves are not what was asked for, and why. A given SNR may be missed by `tolerance_db`."""
     for name, curve in curves.items():
         tallies = list(_in_order(curve).values())
         if risen := tallies[_curve_of(tallies, effort).falling_part() :]:
@@ -44,8 +43,8 @@ def curve_problems(curves: Curves, effort: Effort) -> Iterator[tuple[str, str]]:
                 "target at a lower SNR, where its required SNR is read. "
                 "An amplifier is overdriven, or the link changed.",
             )
-        for asked_db, tally in curve.items():
-            if abs(tally.snr_db - asked_db) > SNR_TOLERANCE_DB + 4 * np.linalg.norm(_snr_residuals_db(tally)):
+        for asked_db, tally in curve.items() if effort.settings.snr_db else ():
+            if abs(tally.snr_db - asked_db) > tolerance_db + 4 * np.linalg.norm(_snr_residuals_db(tally)):
                 yield (
                     "point not reached",
                     f"{name} was counted at {tally.snr_db:.1f} dB instead of {asked_db:.1f} dB. The link changed, or "

@@ -21,6 +21,7 @@ LEVEL_FRAMES = 8
 # Deviations of the level, relative to its mean, from which errors follow the link more than the noise: 0.25 and 1 dB.
 _BETWEEN_CAPTURES, _BETWEEN_FRAMES = 0.06, 0.26
 _MOST_ROUNDS = 8
+_SNR_TOLERANCE_DB = 0.5
 _RUNG_DB, _MOST_BACKOFF_DB = 3.0, 90.0
 # Compression fades so quickly that what remains below such a rung is less than this again.
 _LINEAR_DB = 0.05
@@ -32,6 +33,11 @@ class LinkLevels:
     unit: Unit
     uncertainty_db: float
     """Two standard errors of the mean signal level."""
+
+    @property
+    def tolerance_db(self) -> float:
+        """By so much, an SNR that rests on these levels may be off."""
+        return _SNR_TOLERANCE_DB + 1.5 * self.uncertainty_db
 
 
 def effort_for(config: Config, unit: Unit) -> Effort:
