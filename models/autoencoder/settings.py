@@ -1,9 +1,7 @@
 """Settings of the autoencoder and of its training."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -116,8 +114,3 @@ class TrainingSettings(Schema):
 
     def update_frames(self, bits_per_symbol: int) -> int:
         return self.frames_per_update or FRAMES_PER_CAPTURE * (1 if bits_per_symbol <= 4 else 2)
-
-
-def threshold_snr_db(bits_per_symbol: int, code: CodeFormat) -> float:
-    """Where a Gaussian channel carries 21% more than is sent: a few tenths of a dB below the waterfall."""
-    return round(10 * math.log10(2 ** (1.21 * bits_per_symbol * Fraction(code.rate)) - 1), 1)

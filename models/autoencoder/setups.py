@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -39,6 +39,8 @@ class Setup:
     recipe: Callable[[Design], Recipe] = lambda _: Recipe()
     parts_of: str | None = None
     """A built-in setup with the same parts, through which its weights open anywhere."""
+    sends: Literal["qam", "points", "samples"] = "points"
+    """What a campaign may expect before anything is built: Gray QAM, another table, or rendered samples."""
 
 
 def _points_and_network(design: Design) -> Parts:
@@ -72,9 +74,9 @@ def _tuned_recipe(design: Design) -> Recipe:
 
 
 SETUPS: dict[str, Setup] = {
-    "qam": Setup(lambda design: Parts(receiver=single_level_receiver(qam(design.bits)))),
-    "qam-csi": Setup(lambda _: Parts()),
-    "nn-rx": Setup(_network, "captures", _tuned_recipe),
+    "qam": Setup(lambda design: Parts(receiver=single_level_receiver(qam(design.bits))), sends="qam"),
+    "qam-csi": Setup(lambda _: Parts(), sends="qam"),
+    "nn-rx": Setup(_network, "captures", _tuned_recipe, sends="qam"),
     **{method: Setup(_points_and_network, method, _tuned_recipe) for method in ("sim", "rl", "wgan", "twin")},
 }
 BUILT_IN = tuple(SETUPS)
@@ -131,7 +133,11 @@ def register_setup(
         from testbed.models.channels.fitting import CHANNEL_MODELS
 
         look_up(dict.fromkeys(["captures", "rl", "sim", *CHANNEL_MODELS]), str(trained_by), "trained_by")
-    SETUPS[name] = Setup(build, None if trained_by == "captures" and not has_weights else trained_by)
+    is_table, method = (
+        mapper is shaper is waveform is None,
+        None if trained_by == "captures" and not has_weights else trained_by,
+    )
+    SETUPS[name] = Setup(build, method, sends="samples" if not is_table else "qam" if points is None else "points")
 
 
 def _require_parts(parts: dict[str, Any], short_forms: set[str]) -> None:

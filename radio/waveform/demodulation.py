@@ -23,6 +23,8 @@ class FoundFrames:
     samples: Array
     """[antenna, sample]: the whole capture, without DC."""
     located: Located
+    recorded: Levels | None = None
+    """The levels that an SNR rests on, from `levels_of`."""
 
     @cached_property
     def _order(self) -> Array:
@@ -46,7 +48,7 @@ class FoundFrames:
 
     @property
     def levels(self) -> Levels:
-        """The mean over the antennas."""
+        """What an equaliser needs, as the mean over the antennas."""
         return self._levels_and_noise[0]
 
     @property
@@ -68,7 +70,7 @@ class FoundFrames:
 
     def at_snr(self, snr_db: float, seed: int) -> "FoundFrames":
         """The same frames for training, with noise added if the link is better. They are not searched for again."""
-        if not (noise_power := self.levels.noise_to_reach(snr_db)):
+        if not (noise_power := (self.recorded or self.levels).noise_to_reach(snr_db)):
             return self
         noise = complex_noise(self.samples.shape, noise_power, np.random.default_rng(seed))
         return replace(self, samples=self.samples + noise)

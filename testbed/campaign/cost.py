@@ -1,27 +1,16 @@
 """What a point will record and store, from the requests that its experiment makes."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.captures.capture import integer_type
 from testbed.captures.errors import ConfigError
-from testbed.captures.request import CodedFrames
+from testbed.captures.request import RawWaveform
 from testbed.config.schema import Config
-from testbed.experiments.checking import check
-from testbed.experiments.comparison import compare, error_counting
-from testbed.experiments.estimation import soundings
-from testbed.experiments.training import train
-from testbed.models.autoencoder.setups import SETUPS, LearnedSetup
-from testbed.models.decoding.own_waveform import OwnWaveform
-from testbed.models.trainer import FRAMES_PER_CAPTURE
-from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, share_a_clock
-from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.payload import block_layout
+from testbed.experiments.bench import Inputs, PlannedRequest
+from testbed.experiments.runner import EXPERIMENTS
+from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length
 
-# Without compare.snr_db, an error curve takes as many points as it needs.
-_TYPICAL_CURVE_POINTS = 12
 # Complex64 in base64.
 _BYTES_A_RAW_SAMPLE = 11
 # Small files, rounded up to whole disk blocks.
@@ -34,108 +23,18 @@ class Cost:
     disk_bytes: int
 
 
-@dataclass(frozen=True)
-class _Captures:
-    samples: int
-    count: int = 1
-    dropped: int = 0
-    """How many of them are not stored."""
-    is_raw: bool = False
-    """Then the samples that were asked for are stored too."""
-
-
-def _frames(config: Config, frames: int, count: int = 1, dropped: int = 0) -> _Captures:
-    points = qam(config.autoencoder.bits_per_symbol)
-    request = CodedFrames(constellation=points, count=frames, frame=config.frame, code=config.code)
-    return _Captures(capture_length(request), count, dropped)
-
-
-def _soundings(config: Config, count: int) -> _Captures:
-    users = config.radio.transmit_channels
-    request = soundings.sounding_request(config, users, False, seed=0)
-    if share_a_clock(config.radio, config.sim):
-        return _Captures(capture_length(request), count)
-    return _Captures(capture_length(soundings.turn_of(request, 0, seed=0)), count * users)
-
-
-def _antennas(config: Config) -> int:
-    return sum(len(each.channel_list) for each in config.radio.receivers)
-
-
-def _checking(config: Config) -> Iterator[_Captures]:
-    yield _frames(config, check.frame_count(config.frame))
-    yield _Captures(check.IDLE_SAMPLES + config.frame.length, is_raw=True)
-    users, antennas = config.radio.transmit_channels, _antennas(config)
-    for request in check.array_soundings(users, share_a_clock(config.radio, config.sim), antennas, frame=config.frame):
-        yield _Captures(capture_length(request))
-
-
-def _signal_of(config: Config, name: str) -> tuple[bytes | str, OwnWaveform | None]:
-    """Setups that agree in this share their captures."""
-    bits = config.autoencoder.bits_per_symbol
-    if isinstance(setup := SETUPS[name], LearnedSetup):
-        return qam(bits).tobytes() if name == "nn-rx" else name, None
-    sender = setup.build(bits)
-    return sender.constellation.tobytes(), sender.waveform
-
-
-def _training(config: Config, name: str) -> Iterator[_Captures]:
-    training = config.training
-    if _signal_of(config, name)[1] is None:
-        yield _frames(config, train.SCORING_FRAMES, train.SCORING_CAPTURES)
-    if isinstance(SETUPS[name], LearnedSetup):
-        yield _frames(config, FRAMES_PER_CAPTURE, training.tuning_captures)
-        if name == "rl":
-            yield _frames(config, training.update_frames(config.autoencoder.bits_per_symbol), training.tx_updates)
-        elif name not in ("nn-rx", "sim"):
-            yield _frames(config, FRAMES_PER_CAPTURE, training.rounds * config.channel_model.captures + 1)
-
-
-def _comparing(config: Config, has_weights: bool) -> Iterator[_Captures]:
-    settings, calibrations = config.compare, 2 * compare.CALIBRATION_CAPTURES
-    yield _frames(config, compare.CALIBRATION_FRAMES, calibrations, dropped=calibrations)
-    for name in settings.setups:
-        if not (has_weights and isinstance(SETUPS[name], LearnedSetup)):
-            yield from _training(config, name)
-    blocks = block_layout(config.code, config.autoencoder.bits_per_symbol).blocks_per_frame(config.frame)
-    frames = error_counting.frames_per_capture(settings, blocks)
-    points = len(settings.snr_db or ()) or _TYPICAL_CURVE_POINTS
-    # The most that it takes: counting ends early where errors are plentiful.
-    count = points * math.ceil(settings.blocks / blocks / frames)
-    each = _frames(config, frames, count, dropped=0 if config.output.keep_captures == "all" else count - points)
-    for _, waveform in {_signal_of(config, name) for name in settings.setups}:
-        yield replace(each, is_raw=waveform is not None)
-
-
-def _captures(experiment: str, config: Config, inputs: dict[str, Path]) -> Iterator[_Captures]:
-    if "captures" in inputs or ("recording" in inputs and not config.sim.response_file):
-        return
-    if experiment == "check":
-        yield from _checking(config)
-    elif experiment == "train":
-        yield from _training(config, config.training.setup)
-    elif experiment == "compare":
-        yield from _comparing(config, "weights" in inputs)
-    elif experiment == "onebit":
-        yield _soundings(config, config.onebit.draws)
-    elif config.capture.kind == "sounding":
-        yield _soundings(config, config.capture.count)
-    else:
-        yield _frames(config, config.capture.frames, config.capture.count)
-
-
 def estimate(experiment: str, config: Config, inputs: dict[str, Path]) -> Cost:
     """Airtime counts all samples recorded, as in a run's results."""
-    batches, antennas = list(_captures(experiment, config, inputs)), _antennas(config)
-    if any(each.samples * max(antennas, config.radio.transmit_channels) > MAX_CAPTURE_SAMPLES for each in batches):
-        raise ConfigError(f"A capture would exceed {MAX_CAPTURE_SAMPLES} samples. Ask for fewer frames at a time.")
-    width = 2 * antennas * integer_type(config.sim.converter_bits if config.radio.is_simulated else 16).itemsize
-    stored = sum(
-        (each.count - each.dropped) * (each.samples * (width + each.is_raw * _BYTES_A_RAW_SAMPLE) + _BYTES_A_CAPTURE)
-        for each in batches
-    )
+    planned: list[PlannedRequest] = EXPERIMENTS[experiment].module.planned_requests(config, Inputs(**inputs))
+    radio, samples, stored = config.radio, 0, 0
+    width = 2 * radio.receive_channels * integer_type(config.sim.converter_bits if radio.is_simulated else 16).itemsize
+    for each in planned:
+        if (length := capture_length(each.request)) * max(
+            radio.receive_channels, radio.transmit_channels
+        ) > MAX_CAPTURE_SAMPLES:
+            raise ConfigError(f"A capture would exceed {MAX_CAPTURE_SAMPLES} samples. Ask for fewer frames at a time.")
+        is_raw = each.is_rendered or isinstance(each.request, RawWaveform)
+        samples += each.count * length
+        stored += (each.count - each.dropped) * (length * (width + is_raw * _BYTES_A_RAW_SAMPLE) + _BYTES_A_CAPTURE)
     others = {"check": _BYTES_OF_PLOTS, "train": _BYTES_A_SETUP, "compare": _BYTES_A_SETUP * len(config.compare.setups)}
-    return Cost(
-        sum(each.count * each.samples for each in batches) / config.radio.sample_rate_hz,
-        stored + others.get(experiment, 0) + _BYTES_A_POINT,
-    )
+    return Cost(samples / radio.sample_rate_hz, stored + others.get(experiment, 0) + _BYTES_A_POINT)

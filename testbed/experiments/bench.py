@@ -33,6 +33,18 @@ class Inputs:
     recording: Path | None = None
 
 
+@dataclass(frozen=True)
+class PlannedRequest:
+    """A request like those that an experiment expects to make."""
+
+    request: Request
+    count: int = 1
+    dropped: int = 0
+    """How many of the captures are not stored."""
+    is_rendered: bool = False
+    """Then its samples are stored too, as those of a raw waveform always are."""
+
+
 @dataclass
 class Bench:
     config: Config

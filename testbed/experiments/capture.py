@@ -5,9 +5,9 @@ from typing import Any
 from testbed.captures.errors import RadioError
 from testbed.captures.request import RawWaveform
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.estimation import soundings
-from testbed.experiments.frames import NO_FRAMES
+from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.synchronisation import locate
@@ -22,6 +22,13 @@ def prepare(config: Config, inputs: Inputs) -> Config:
         config = soundings.as_array(config)
         soundings.check_sounding(config)
     return config
+
+
+def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
+    settings = config.capture
+    if settings.kind == "sounding":
+        return [soundings.planned_soundings(config, settings.count)]
+    return [PlannedRequest(qam_frames(config, settings.frames), settings.count)]
 
 
 def run(bench: Bench) -> dict[str, Any]:

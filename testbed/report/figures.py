@@ -39,16 +39,19 @@ def _error_rates(setups: dict[str, Any]) -> Figure:
 
 
 def _constellations(setups: dict[str, Any]) -> Figure:
+    """A mapper that is no table shows the values of one frame, which have no labels."""
+    sent = {name: np.array(setup["constellation"] or setup["values"]) for name, setup in setups.items()}
     senders: dict[bytes, list[str]] = {}
-    for name, setup in setups.items():
-        senders.setdefault(np.round(np.add(setup["constellation"], 10), 4).tobytes(), []).append(name)
-    bits = len(next(iter(setups.values()))["constellation"]).bit_length() - 1
+    for name, points in sent.items():
+        senders.setdefault(np.round(points + 10, 4).tobytes(), []).append(name)
+    bits = max(len(setup["constellation"] or []).bit_length() - 1 for setup in setups.values())
     side = 3.2 if bits <= 4 else 5.0 if bits <= 6 else 8.0
     figure, axes = panels(len(senders), (side, side), columns=4 if bits <= 4 else 2)
-    reach = 1.2 * max(np.abs(setup["constellation"]).max() for setup in setups.values())
+    reach = 1.2 * max(np.abs(points).max() for points in sent.values())
     for panel, names in zip(axes, senders.values(), strict=True):
-        points = np.array(setups[names[0]]["constellation"])
-        panel.scatter(points[:, 0], points[:, 1], s=14, color=line_style(list(setups).index(names[0]))["color"])
+        points, is_table = sent[names[0]], setups[names[0]]["constellation"] is not None
+        panel.scatter(*points.T, s=14 if is_table else 3, color=line_style(list(setups).index(names[0]))["color"])
+        points = points if is_table else points[:0]
         # Learned points may coincide, and then their labels are stacked.
         stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(
             axis=1

@@ -31,7 +31,7 @@ def sheets(results: Results) -> dict[str, list[Row]]:
         "constellations": [
             {"setup": name, "label": label, "re": re, "im": im}
             for name, setup in setups.items()
-            for label, (re, im) in enumerate(setup["constellation"])
+            for label, (re, im) in enumerate(setup["constellation"] or [])
         ],
         "training": [
             {"setup": curve["setup"], "figure": curve["figure"], "step": step, "value": value}

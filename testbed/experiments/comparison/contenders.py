@@ -9,7 +9,6 @@ from testbed.config.loading import load_config, with_defaults
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.training.checks import dry_run, named_setup
-from testbed.experiments.training.sources import open_source
 from testbed.experiments.training.train import train_setup
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, register_setup
 from testbed.models.names import free_name
@@ -80,8 +79,14 @@ def check(bench: Bench) -> None:
     """Before any airtime is spent."""
     # Again, since a campaign may have prepared this in another process, or others since.
     _register_own_constellations(bench.config)
+    info = bench.station.info
+    if info.transmit_channels > 1:
+        raise ConfigError(
+            f"compare sends one stream, but the station has {info.transmit_channels} transmit channels. "
+            "List the one to use in radio.tx.channels."
+        )
     for name in bench.config.compare.setups:
-        dry_run(bench, name, open_source(bench, name).antennas, _weights_of(bench, name))
+        dry_run(bench, name, info.receive_channels, _weights_of(bench, name))
 
 
 def obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:

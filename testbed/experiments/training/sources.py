@@ -1,5 +1,6 @@
 """Where trainers' data comes from: the station, or a folder of captures."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -23,6 +24,10 @@ class Source(Protocol):
     def antennas(self) -> int:
         """On the receiving side."""
 
+    @property
+    def example(self) -> Capture | None:
+        """One by which to judge the link, where none can be measured."""
+
     def announce(self, proposal: Proposal, stage: str, step: int) -> None:
         """This will be fetched soon."""
 
@@ -41,7 +46,11 @@ class LiveSource:
 
     @property
     def antennas(self) -> int:
-        return sum(len(each.channel_list) for each in self._bench.config.radio.receivers)
+        return self._bench.station.info.receive_channels
+
+    @property
+    def example(self) -> None:
+        return None
 
     def _order(self, proposal: Proposal, stage: str, step: int) -> tuple[CodedFrames, str]:
         # The seed leaves the setup out, so that on the simulator all setups meet the same noise.
@@ -79,7 +88,12 @@ class StoredSource:
 
     @property
     def antennas(self) -> int:
-        return len(read_capture(self._paths[0]).integers)
+        return len(self.example.integers)
+
+    @cached_property
+    def example(self) -> Capture:
+        """A diagnosis knows plain frames best."""
+        return read_capture(min(self._paths, key=lambda path: self._requests[path].samples is not None))
 
     def announce(self, proposal: Proposal, stage: str, step: int) -> None:
         """Files need no notice."""

@@ -1,21 +1,22 @@
 """`testbed train`: one setup, from nothing to stored weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench, Inputs
-from testbed.experiments.frames import all_found_in
+from testbed.experiments.bench import Bench, Inputs, PlannedRequest
+from testbed.experiments.checking import check
+from testbed.experiments.frames import all_found_in, qam_frames
 from testbed.experiments.training.checks import dry_run, named_setup, untrained
 from testbed.experiments.training.sources import Source, open_source
 from testbed.experiments.training.stored import adopt_stored_format
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.idd import bitwise_information
-from testbed.models.trainer import Proposal
+from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
 from testbed.models.transceiver.chain import Transceiver
 from testbed.models.transceiver.dry_run import seconds_per_megabit
 from testbed.models.transceiver.mapping import mapped, probe_labels
@@ -40,10 +41,30 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 def run(bench: Bench) -> dict[str, Any]:
     name = bench.config.training.setup
-    dry_run(bench, name, antennas := open_source(bench, name).antennas)
+    source = open_source(bench, name)
+    dry_run(bench, name, source.antennas)
+    problems = check.diagnose(bench, source.example)
     transceiver, summary = train_setup(bench, name)
     fixed = {key: summary[key] for key in ("constellation", "tx_updates", "airtime_s", "bmi")}
-    return fixed | {"setups": {name: summary}, "seconds": decoding_seconds(bench.config, {name: transceiver}, antennas)}
+    seconds = decoding_seconds(bench.config, {name: transceiver}, source.antennas)
+    return fixed | {"setups": {name: summary}, "seconds": seconds, "problems": problems}
+
+
+def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]:
+    if not inputs.captures:
+        yield from check.planned_diagnosis(config)
+        yield from planned_training(config, config.training.setup)
+
+
+def planned_training(config: Config, name: str) -> Iterator[PlannedRequest]:
+    training, method, is_rendered = config.training, SETUPS[name].trained_by, SETUPS[name].sends == "samples"
+    captures = SCORING_CAPTURES + (training.tuning_captures if method else 0)
+    if method == "rl":
+        trials = qam_frames(config, training.update_frames(config.design.bits))
+        yield PlannedRequest(trials, training.tx_updates, is_rendered=is_rendered)
+    elif method not in (None, "captures", "sim"):
+        captures += training.rounds * config.channel_model.captures + 1
+    yield PlannedRequest(qam_frames(config, FRAMES_PER_CAPTURE), captures, is_rendered=is_rendered)
 
 
 def decoding_seconds(config: Config, transceivers: Mapping[str, Transceiver], antennas: int) -> dict[str, float]:
@@ -97,6 +118,6 @@ def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, 
         grid = equalise(found.at_snr(config.training_snr_db, bench.seed("scoring noise", index))).grid
         labels = payload_of(found.request).labels[found.indices]
         bmi = bitwise_information(transceiver.receiver, grid, labels, config.design.placement)
-        scores.append([bmi, min(config.training_snr_db, found.levels.snr_db)])
+        scores.append([bmi, min(config.training_snr_db, (found.recorded or found.levels).snr_db)])
     measured = dict(zip(("bmi", "bmi_snr_db"), np.mean(scores, axis=0).tolist(), strict=True)) if scores else {}
     return _describe(config, transceiver, source) | measured
