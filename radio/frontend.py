@@ -1,9 +1,9 @@
 """The two protocols that every radio implements, simulated or real, and what all drivers share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -94,6 +94,21 @@ class Receiver(Protocol):
 
     def record(self, count: int, take: Take) -> Recorded:
         """Fresh, contiguous samples, or `StreamFault`."""
+
+
+@runtime_checkable
+class LocallyTuned(Protocol):
+    """A front end whose driver runs in this process. UHD holds the GIL while it tunes, which would starve a stream."""
+
+    def prepare(self, center_frequency_hz: float) -> None:
+        """Make the slow settings for the next `start` or `record` now."""
+
+
+def prepare_all(front_ends: Iterable[Transmitter | Receiver], center_frequency_hz: float) -> None:
+    """Tune them before anything is streamed."""
+    for front_end in front_ends:
+        if isinstance(front_end, LocallyTuned):
+            front_end.prepare(center_frequency_hz)
 
 
 # From [frame, sample] and a seed to what is received, with a mean gain of 1.

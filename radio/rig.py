@@ -1,12 +1,12 @@
 """From settings to open radios, and back to silence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.radio.frontend import Application, Receiver, Sending, Transmitter
+from testbed.radio.frontend import Application, Receiver, Sending, Transmitter, prepare_all
 from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
@@ -16,6 +16,7 @@ from testbed.radio.simulator.frontends import SimReceiver, SimTransmitter
 from testbed.radio.simulator.settings import SimSettings
 from testbed.radio.usrp.device import UsrpDevice, share_time
 from testbed.radio.usrp.receiver import UsrpReceiver
+from testbed.radio.usrp.side import UsrpSide
 from testbed.radio.usrp.transmitter import UsrpTransmitter
 
 # Rates that differ by less than this look like two crystals, which the receiver follows anyway.
@@ -38,6 +39,7 @@ class TransmitterGroup:
 
     def start(self, sending: Sending) -> dict[str, Any]:
         self._sending, each = [], []
+        prepare_all(self._members, sending.center_frequency_hz)
         for member in self._members:
             # One with nothing to send stays off.
             if sending.waveform(member.channels).any():
@@ -67,7 +69,7 @@ class Devices:
     def __init__(self, sample_rate_hz: float, cleanup: ExitStack, application: Application | None) -> None:
         self._sample_rate_hz, self._cleanup, self._application = sample_rate_hz, cleanup, application
         self._open: dict[str | None, Any] = {}
-        self._timed: list[UsrpDevice] = []
+        self._timed: dict[UsrpDevice, FrontEndSettings] = {}
 
     def get(self, settings: FrontEndSettings) -> Any:
         if settings.address not in self._open:
@@ -76,38 +78,56 @@ class Devices:
             self._cleanup.callback(_to_the_end, device.ensure_silent)
             device.ensure_silent()
             if isinstance(device, PlutoDevice):
+                device.take_over()
                 device.set_rate(self._sample_rate_hz)
             else:
                 device.set_clock(settings)
-                self._timed += [device] if settings.shares_time else []
         return self._open[settings.address]
 
-    def _transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
+    def _usrp_sides(
+        self, group: Sequence[FrontEndSettings], side: str, opposite: Sequence[FrontEndSettings]
+    ) -> list[UsrpSide]:
+        devices, used = [self.get(each) for each in group], {each.address: len(each.channel_list) for each in opposite}
+        # Frames are found by their content, so only devices on the same side need one time.
+        is_array = sum(len(device.boards) for device in devices) > 1
+        sides = []
+        for device, settings in zip(devices, group, strict=True):
+            if is_array or (settings.time_source and settings.shares_time):
+                self._timed[device] = settings
+            sides.append(UsrpSide(device, settings, side, self._sample_rate_hz, used.get(settings.address, 0)))
+        return sides
+
+    def _transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings]) -> Transmitter:
         if sides[0].backend == "remote" and self._application:
             return self._application.remote_transmitter(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoTransmitter(self.get(sides[0]), sides[0])
-        return UsrpTransmitter([(self.get(side), side) for side in sides], self._sample_rate_hz)
+        return UsrpTransmitter(self._usrp_sides(sides, "tx", receivers), sides)
 
-    def transmitter(self, sides: list[TransmitterSettings]) -> Transmitter:
+    def transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings] = ()) -> Transmitter:
+        """`receivers` are those opened beside it, which may be the same devices."""
         groups = [sides] if all(side.shares_time for side in sides) else [[side] for side in sides]
-        members = [self._transmitter(group) for group in groups]
+        members = [self._transmitter(group, receivers) for group in groups]
         require_one_rate([member.sample_rate_hz for member in members])
         transmitter = members[0] if len(members) == 1 else TransmitterGroup(members)
         self._cleanup.callback(_to_the_end, transmitter.stop)
         return transmitter
 
-    def receiver(self, sides: list[ReceiverSettings]) -> Receiver:
+    def receiver(self, sides: list[ReceiverSettings], transmitters: Sequence[TransmitterSettings] = ()) -> Receiver:
+        """`transmitters` are those opened beside it, which may be the same devices."""
         if sides[0].backend == "remote" and self._application:
             return self._application.remote_receiver(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoReceiver(self.get(sides[0]), sides[0])
-        return UsrpReceiver([(self.get(side), side) for side in sides], self._sample_rate_hz)
+        return UsrpReceiver(self._usrp_sides(sides, "rx", transmitters), sides)
 
     def share_time(self) -> None:
         """Last of all, since a change of the master clock resets a USRP's time."""
         if sum(len(device.boards) for device in self._timed) > 1:
-            share_time(self._timed)
+            for device, settings in self._timed.items():
+                if settings.clock_source and not settings.time_source:
+                    device.set_source("time", settings.clock_source)
+            share_time(list(self._timed))
 
 
 def require_one_rate(rates: list[float]) -> None:
@@ -138,7 +158,8 @@ def open_rig(
         yield simulated, SimReceiver(air, simulated, gains, radio.receivers[0].finds_gain)
         return
     with open_devices(radio, application) as devices:
-        transmitter, receiver = devices.transmitter(radio.transmitters), devices.receiver(radio.receivers)
+        transmitter = devices.transmitter(radio.transmitters, radio.receivers)
+        receiver = devices.receiver(radio.receivers, radio.transmitters)
         require_one_rate([transmitter.sample_rate_hz, receiver.sample_rate_hz])
         devices.share_time()
         yield transmitter, receiver

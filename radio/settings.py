@@ -45,7 +45,8 @@ class FrontEndSettings(Schema):
     clock_source: Annotated[str, AnyCase] | None = None
     """USRP: where the 10 MHz comes from: "internal", "external" or "gpsdo"."""
     time_source: Annotated[str, AnyCase] | None = None
-    """USRP: where the PPS comes from. By default it follows clock_source."""
+    """USRP: where the PPS comes from. By default it follows clock_source where one side has several devices,
+    and is left as it is otherwise."""
     lo_source: str | list[str] | None = None
     """USRP: LO sharing, such as "external", or ["internal", "companion"] by channel."""
     lo_export: Channels | None = None

@@ -13,9 +13,10 @@ from testbed.captures.capture import Capture, Readback
 from testbed.captures.errors import ConfigError, RadioError
 from testbed.captures.request import RawWaveform, Request, Sounding, transmit_channels_of
 from testbed.captures.schema import Schema
-from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter
+from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter, prepare_all
 from testbed.radio.integrity import clipped_shares, find_break
 from testbed.radio.interrupts import uninterrupted, unsuspended
+from testbed.radio.journal import note
 from testbed.radio.rig import open_rig
 from testbed.radio.settings import RadioSettings
 from testbed.radio.simulator.settings import SimSettings
@@ -178,12 +179,14 @@ class LocalStation:
             try:
                 capture, flagged = self._try(request, retune_ratio, dict(faults))
             except StreamFault as error:
+                note(None, "capture", fault=error.kind)
                 faults[error.kind] += 1
                 continue
             shares = clipped_shares(capture.integers, capture.settings.converter_bits)
             fault = CLIPPING if shares.max() > self.radio.max_clipped_share and not allow_clipping else None
             if not fault and not self.radio.is_simulated:
                 fault = find_break(capture, flagged, self._previous)
+            note(None, "capture", fault=fault, overflow_flagged=flagged, clipped_shares=shares.tolist())
             if not fault:
                 self._previous = request
                 return capture
@@ -195,6 +198,7 @@ class LocalStation:
         waveform, frequency_hz = waveform_of(request), request.center_frequency_hz or self.radio.center_frequency_hz
         take = Take(frequency_hz + round(frequency_hz * retune_ratio), request.seed, request.frame.length)
         time_utc, sent = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", []
+        prepare_all([self.receiver], take.center_frequency_hz)
         try:
             with self._keying:
                 # A waveform of zeros asks for the noise alone, so the transmitter stays off.

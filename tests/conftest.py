@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import settings
-from rigs import new_pluto, new_usrp, pair, usrp_module, world  # noqa: F401
+from rigs import new_pluto, new_unit, new_usrp, pair, usrp_module, world  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -1,4 +1,4 @@
-"""One Pluto: connecting, attributes that are read back, and silence."""
+"""One Pluto: connecting, rate, tuning, calibration and silence."""
 
 import gc
 import traceback
@@ -8,6 +8,8 @@ from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError
 from testbed.radio.frontend import require_taken, require_within
+from testbed.radio.journal import note
+from testbed.radio.pluto.attributes import REFUSALS, Attributes, name_of
 from testbed.radio.settings import FrontEndSettings
 
 MIN_TX_GAIN_DB = -89.75
@@ -16,7 +18,10 @@ MAX_BUFFER_SAMPLES = 4 * 2**20
 RX_OVERFLOW, TX_UNDERFLOW = 4, 1
 
 _STATUS_REGISTER = 0x80000088
-_RATE_RANGE_HZ = (521e3, 61.44e6)
+# With the FIR filter that pyadi-iio loads. The device lists the lowest rate without it.
+_LOWEST_RATE_HZ = 521e3
+# How far from its last calibration the kernel's own rule lets the transmitter go.
+_CALIBRATION_SPAN_HZ = 100e6
 _BASE_TIMEOUT_S = 5.0
 # Well below what USB 2 carries, so that a busy hub is not taken for a dead device.
 _SLOWEST_TRANSFER_RATE = 1e6
@@ -39,15 +44,16 @@ def _load_driver() -> tuple[Any, Any]:
 
 
 class PlutoDevice:
-    """Attributes go through libiio, which refuses a misspelt name; pyadi-iio would accept it."""
-
     driver: Any
     _context: Any
     _phy: Any
 
     def __init__(self, address: str) -> None:
         adi, iio = _load_driver()
-        self.address, self.name = address, f"the Pluto at {address}"
+        self.address, self.name = address, name_of(address)
+        self._calibrated_hz: float | None = None
+        driver = f"pyadi-iio {adi.__version__}, libiio {iio.version[0]}.{iio.version[1]}"
+        note(address, "opening", driver=driver)
         try:
             # Opened here, because pyadi-iio hides the cause of a failure and probes when given no address.
             self._context = iio.Context(address)
@@ -69,8 +75,9 @@ class PlutoDevice:
             "backend": "pluto",
             "model": self._context.attrs.get("hw_model"),
             "firmware": self._context.attrs.get("fw_version"),
-            "driver": f"pyadi-iio {adi.__version__}, libiio {iio.version[0]}.{iio.version[1]}",
+            "driver": driver,
         }
+        note(address, "opened", **self.description, channels=self.channel_count)
 
     @contextmanager
     def talking(self) -> Iterator[None]:
@@ -83,63 +90,71 @@ class PlutoDevice:
             traceback.clear_frames(error.__traceback__)
             if not isinstance(error, OSError):
                 raise
+            note(self.address, "error", errno=error.errno)
+            if error.errno in REFUSALS:
+                raise RadioError(
+                    f"{self.name} refused a command: {error.strerror}. It is still connected. "
+                    "`testbed check` leaves a file that shows which command it was."
+                ) from error
             raise RadioError(
-                f"Lost {self.name}, or it refused a command: {error.strerror or error}. "
+                f"Lost {self.name}: {error.strerror or error}. "
                 "It may be unplugged, stalled or in use. Reconnect it; captures made so far are kept."
             ) from error
 
-    def path(self, channel: int, transmit: bool) -> Any:
+    def _attributes(self, device: Any, channel: str, transmit: bool) -> Attributes:
+        label = f"{device.name} {'out' if transmit else 'in'} {channel}"
+        return Attributes(self.address, label, device.find_channel(channel, transmit).attrs)
+
+    @property
+    def _chip(self) -> Attributes:
+        return Attributes(self.address, self._phy.name, self._phy.attrs)
+
+    def path(self, channel: int, transmit: bool) -> Attributes:
         """The attributes of one signal path."""
-        return self._phy.find_channel(f"voltage{channel}", transmit).attrs
+        return self._attributes(self._phy, f"voltage{channel}", transmit)
 
-    def _oscillator(self, transmit: bool) -> Any:
-        return self._phy.find_channel(f"altvoltage{int(transmit)}", True).attrs
+    def _oscillator(self, transmit: bool) -> Attributes:
+        return self._attributes(self._phy, f"altvoltage{int(transmit)}", True)
 
-    @staticmethod
-    def number(attributes: Any, name: str) -> float:
-        return float(attributes[name].value.split()[0])
+    def transmit_gain_limits(self) -> tuple[float, float, float]:
+        """Lowest gain, step and highest gain, in dB."""
+        low, step, high = self.path(0, True).limits("hardwaregain")
+        # Firmware v0.29 lists the attenuation, in thousandths of a dB.
+        return (-high / 1000, step / 1000, 0 - low / 1000) if high > 0 else (low, step, high)
 
-    @staticmethod
-    def limits(attributes: Any, name: str) -> tuple[float, float, float]:
-        """Lowest value, step and highest value."""
-        low, step, high = map(float, attributes[f"{name}_available"].value.strip("[] \n").split())
-        return low, step, high
+    def take_over(self) -> None:
+        """Undo what an earlier program may have left, and forbid the chip to calibrate of its own accord.
 
-    def set_number(self, attributes: Any, name: str, value: float, setting: str, tolerance: float) -> float:
-        low, _, high = self.limits(attributes, name)
-        require_within(value, low, high, setting, self.name)
-        # The kernel parses these as integers.
-        attributes[name].value = str(round(value))
-        require_taken(value, read := self.number(attributes, name), tolerance, setting, self.name)
-        return read
-
-    def set_choice(self, attributes: Any, name: str, value: str, setting: str) -> None:
-        if value not in (choices := attributes[f"{name}_available"].value.split()):
-            raise ConfigError(f"{setting} = {value!r} is not among those of {self.name}: {', '.join(choices)}.")
-        if attributes[name].value != value:
-            attributes[name].value = value
-        if (read := attributes[name].value) != value:
-            raise RadioError(f"{self.name} kept {name} = {read} when set to {value}. Power it off and on again.")
+        It would do so on the air, at whatever frequency it was last tuned to, after each change of rate or bandwidth.
+        """
+        with self.talking():
+            lists_ranges = "hardwaregain_available" in self.path(0, True).attributes
+            if not lists_ranges or "manual_tx_quad" not in self._chip.text("calib_mode_available"):
+                raise RadioError(
+                    f"The firmware of {self.name}, {self.description['firmware']}, is too old to be kept from "
+                    "transmitting. Upgrade it to v0.29 or later."
+                )
+            self._chip.set_choice("calib_mode", "manual_tx_quad", "the calibration mode")
+            # In mode 2, the device would retransmit whatever it receives.
+            Attributes(self.address, "debug", self._phy.debug_attrs).write("loopback", "0")
+            if self._chip.text("ensm_mode") != "fdd":
+                self._chip.write("ensm_mode", "fdd")
 
     def set_rate(self, sample_rate_hz: float) -> None:
-        require_within(sample_rate_hz, *_RATE_RANGE_HZ, "radio.sample_rate_hz", self.name)
         with self.talking():
-            # In mode 2, the device would retransmit whatever it receives.
-            self.driver.loopback = 0
+            path = self.path(0, False)
+            highest = path.limits("sampling_frequency")[2]
+            require_within(sample_rate_hz, _LOWEST_RATE_HZ, highest, "radio.sample_rate_hz", self.name)
+            note(self.address, "sample rate, with its FIR filter", written=round(sample_rate_hz))
             self.driver.sample_rate = round(sample_rate_hz)
-            self.sample_rate_hz = self.number(self.path(0, False), "sampling_frequency")
+            self.sample_rate_hz = path.number("sampling_frequency")
+            note(self.address, "sample rate", read=self.sample_rate_hz)
             # An earlier program may have left the FPGA's own decimation or interpolation on.
             for transmit, converter in self._converters.items():
-                attributes = converter.find_channel("voltage0", transmit).attrs
-                if abs(self.number(attributes, "sampling_frequency") - self.sample_rate_hz) > 10:
-                    attributes["sampling_frequency"].value = str(round(self.sample_rate_hz))
-                require_taken(
-                    self.sample_rate_hz,
-                    self.number(attributes, "sampling_frequency"),
-                    10,
-                    "its FPGA's rate",
-                    self.name,
-                )
+                fpga = self._attributes(converter, "voltage0", transmit)
+                if abs(fpga.number("sampling_frequency") - self.sample_rate_hz) > 10:
+                    read = fpga.write("sampling_frequency", str(round(self.sample_rate_hz)))
+                    require_taken(self.sample_rate_hz, float(read), 10, "its FPGA's rate", self.name)
 
     def configure(self, settings: FrontEndSettings, transmit: bool) -> dict[str, Any]:
         """Set what one side shares between its channels, and return it as read back."""
@@ -147,11 +162,11 @@ class PlutoDevice:
             raise ConfigError(f"{self.name} has one channel. Two need a rev C board with its firmware in 2r2t mode.")
         side, attributes = "radio.tx" if transmit else "radio.rx", self.path(0, transmit)
         with self.talking():
-            wanted = settings.bandwidth_hz or min(self.sample_rate_hz, self.limits(attributes, "rf_bandwidth")[2])
-            bandwidth_hz = self.set_number(attributes, "rf_bandwidth", wanted, f"{side}.bandwidth_hz", 0.01 * wanted)
+            wanted = settings.bandwidth_hz or min(self.sample_rate_hz, attributes.limits("rf_bandwidth")[2])
+            bandwidth_hz = attributes.set_number("rf_bandwidth", wanted, f"{side}.bandwidth_hz", 0.01 * wanted)
             if settings.antenna:
-                self.set_choice(attributes, "rf_port_select", settings.antenna.upper(), f"{side}.antenna")
-            antenna = attributes["rf_port_select"].value
+                attributes.set_choice("rf_port_select", settings.antenna.upper(), f"{side}.antenna")
+            antenna = attributes.text("rf_port_select")
         return self.description | {
             "channels": settings.channel_list,
             "bandwidth_hz": bandwidth_hz,
@@ -161,12 +176,18 @@ class PlutoDevice:
     def tune(self, frequency_hz: float, transmit: bool) -> float:
         attributes = self._oscillator(transmit)
         # The synthesiser's step is a few hertz, and each retune draws a new phase.
-        if abs((read := self.number(attributes, "frequency")) - frequency_hz) <= 5:
+        if abs((read := attributes.number("frequency")) - frequency_hz) <= 5:
             return read
-        return self.set_number(attributes, "frequency", frequency_hz, "radio.center_frequency_hz", 100)
+        return attributes.set_number("frequency", frequency_hz, "radio.center_frequency_hz", 100)
+
+    def calibrate_transmitter(self, frequency_hz: float) -> None:
+        """Once it is tuned there and powered, unless it was calibrated nearby. This puts a tone on the air."""
+        if self._calibrated_hz is None or abs(frequency_hz - self._calibrated_hz) > _CALIBRATION_SPAN_HZ:
+            self._chip.write("calib_mode", "tx_quad")
+            self._calibrated_hz = frequency_hz
 
     def power_transmitter(self, on: bool) -> None:
-        self._oscillator(True)["powerdown"].value = str(int(not on))
+        self._oscillator(True).write("powerdown", str(int(not on)))
 
     def allow_time_for(self, samples: int, channels: int) -> None:
         if samples * channels > MAX_BUFFER_SAMPLES:
@@ -182,11 +203,13 @@ class PlutoDevice:
         converter = self._converters[transmit]
         status = converter.reg_read(_STATUS_REGISTER)
         converter.reg_write(_STATUS_REGISTER, status)
+        note(self.address, f"{'tx' if transmit else 'rx'} status", flags=status)
         return bool(status & (TX_UNDERFLOW if transmit else RX_OVERFLOW))
 
     def silence(self) -> None:
         """Without a buffer, the DAC falls back to its tone generator, so the gain goes first and the LO last."""
         steps: list[Callable[[], object]] = [
+            self._wake,
             self._lower_gains,
             self.driver.tx_destroy_buffer,
             self._zero_tones,
@@ -203,15 +226,20 @@ class PlutoDevice:
         if failures:
             raise failures[0]
 
+    def _wake(self) -> None:
+        """Asleep, the chip refuses every setting. In the alert state it takes them, and does not transmit."""
+        if self._chip.text("ensm_mode") == "sleep":
+            self._chip.write("ensm_mode", "alert")
+
     def _lower_gains(self) -> None:
         for channel in range(self.channel_count):
-            self.path(channel, True)["hardwaregain"].value = str(MIN_TX_GAIN_DB)
+            self.path(channel, True).write("hardwaregain", str(MIN_TX_GAIN_DB))
 
     def _zero_tones(self) -> None:
         for tone in self._converters[True].channels:
             if tone.id.startswith("altvoltage"):
-                tone.attrs["scale"].value = "0"
-                tone.attrs["raw"].value = "0"
+                for name in ("scale", "raw"):
+                    Attributes(self.address, f"tone {tone.id}", tone.attrs).write(name, "0")
 
     def release(self) -> None:
         """Close the connection now, since USB admits one at a time. libiio's objects refer to each other."""

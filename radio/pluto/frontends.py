@@ -8,6 +8,7 @@ import numpy as np
 from testbed.captures.capture import to_integers
 from testbed.captures.errors import RadioError
 from testbed.radio.frontend import Recorded, Sending, StreamFault, Take, require_not_above, transmit_gain
+from testbed.radio.journal import note
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.settings import ReceiverSettings, TransmitterSettings
 
@@ -26,7 +27,7 @@ class PlutoTransmitter:
             self._gains(0.0)
 
     def _gains(self, backoff_db: float) -> list[float]:
-        low, step, high = self._device.limits(self._device.path(0, True), "hardwaregain")
+        low, step, high = self._device.transmit_gain_limits()
         configured = self._settings.by_channel(self._settings.gain_db)
         return [transmit_gain(gain, backoff_db, low, high, step, self._device.name) for gain in configured]
 
@@ -42,15 +43,16 @@ class PlutoTransmitter:
             device.allow_time_for(samples.shape[1], self.channels)
             device.power_transmitter(True)
             frequency_hz = device.tune(sending.center_frequency_hz, transmit=True)
+            device.calibrate_transmitter(frequency_hz)
             device.driver.tx_enabled_channels = sorted(channels)
             device.driver.tx_cyclic_buffer = True
+            note(device.address, "tx buffer", channels=channels, samples=samples.shape[1])
             device.driver.tx(list(samples) if self.channels > 1 else samples[0])
             device.take_flag(transmit=True)
             # The gain rises last, when frequency and waveform are right.
             read = []
             for channel, gain in zip(channels, gains, strict=True):
-                device.path(channel, True)["hardwaregain"].value = f"{gain:.2f}"
-                read.append(device.number(device.path(channel, True), "hardwaregain"))
+                read.append(float(device.path(channel, True).write("hardwaregain", f"{gain:.2f}").split()[0]))
                 require_not_above(gain, read[-1], device.name)
         return self._fixed | {
             "center_frequency_hz": frequency_hz,
@@ -79,7 +81,7 @@ class PlutoReceiver:
     def gain_range_db(self, center_frequency_hz: float) -> tuple[float, float]:
         with self._device.talking():
             self._device.tune(center_frequency_hz, transmit=False)
-            low, _, high = self._device.limits(self._device.path(0, False), "hardwaregain")
+            low, _, high = self._device.path(0, False).limits("hardwaregain")
         return low, high
 
     def set_gain(self, gain_db: float) -> None:
@@ -88,8 +90,8 @@ class PlutoReceiver:
     def _apply_gain(self, channel: int, gain_db: float) -> float:
         # In any other mode the gain is ignored. Its range depends on the band, so this follows tuning.
         path = self._device.path(channel, False)
-        self._device.set_choice(path, "gain_control_mode", "manual", "the gain control mode")
-        return self._device.set_number(path, "hardwaregain", gain_db, "radio.rx.gain_db", tolerance=0.51)
+        path.set_choice("gain_control_mode", "manual", "the gain control mode")
+        return path.set_number("hardwaregain", gain_db, "radio.rx.gain_db", tolerance=0.51)
 
     def record(self, count: int, take: Take) -> Recorded:
         device, driver, channels = self._device, self._device.driver, self._settings.channel_list
@@ -101,6 +103,7 @@ class PlutoReceiver:
             gains = [self._apply_gain(channel, gain) for channel, gain in zip(channels, self._gains, strict=True)]
             # A buffer that outlived a capture would hand out old samples, and keep its old size.
             driver.rx_enabled_channels, driver.rx_buffer_size = channels, length
+            note(device.address, "rx buffer", channels=channels, samples=length)
             device.take_flag(transmit=False)
             try:
                 samples = np.atleast_2d(driver.rx())

@@ -9,7 +9,8 @@ import testbed
 from testbed.radio.station import capture_length
 from testbed.radio.waveform.receiver import receive
 
-RIGS = ["sim", "pluto", "pluto to pluto", "usrp", "usrp to usrp", "pluto to usrp", "usrp to pluto"]
+# USRPs by model and Plutos by firmware. One alone is looped to itself.
+RIGS = ["sim", "v0.32", "v0.29 to v0.29", "B210", "N210 to N210", "X310", "v0.32 to B210", "B210 to v0.32"]
 
 
 def pytest_generate_tests(metafunc):
@@ -17,10 +18,10 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def config(request):
+def config(request, new_unit):
     if request.param in ("own", "sim"):
         return testbed.load_config(request.config.getoption("radio_config"))
-    units = [request.getfixturevalue(f"new_{kind}")() for kind in request.param.split(" to ")]
+    units = [new_unit(kind) for kind in request.param.split(" to ")]
     return testbed.load_config(radio_config(transmitter(units[0]), receiver(units[-1], gain_db="auto")))
 
 

@@ -1,8 +1,11 @@
 """The Pluto's own traps, through real pyadi-iio and libiio."""
 
+import gc
+import xml.etree.ElementTree as ET
+
 import numpy as np
 import pytest
-from emulators import pluto
+from emulators import pluto, pluto_context
 from helpers import frames
 from rigs import radio_config, receiver, transmitter
 
@@ -19,6 +22,81 @@ def looped(unit, **settings):
     return testbed.open_station(
         testbed.load_config(radio_config(transmitter(unit), receiver(unit)), {"radio.retune": False} | settings)
     )
+
+
+def test_the_emulators_table_is_a_real_units(data):
+    context, real = ET.parse(data / "pluto/context.xml").getroot(), {}
+    for device in context.iter("device"):
+        id_ = device.get("id")
+        real |= {(id_, each.get("name")): each.get("value") for each in device.findall("attribute")}
+        real |= {(id_, "DEBUG", each.get("name")): each.get("value") for each in device.findall("debug-attribute")}
+        for channel in device.iter("channel"):
+            place = (id_, channel.get("type").upper(), channel.get("id"))
+            real |= {(*place, each.get("name")): each.get("value") for each in channel.iter("attribute")}
+    assert pluto_context.boot_values(1, "v0.32").items() <= real.items()
+    for id_, name in pluto_context.DEVICE_NAMES.items():
+        device = context.find(f"device[@id='{id_}']")
+        assert device.get("name") == name
+        assert {each.get("format") for each in device.iter("scan-element")} <= {pluto_context.SAMPLE_FORMATS.get(id_)}
+    about = {each.get("name"): each.get("value") for each in context.iter("context-attribute")}
+    assert (about["hw_model"], about["fw_version"]) == (pluto_context.MODEL, "v0.32")
+    assert {real[pluto.PHY, "DEBUG", f"adi,{side}-rf-port-input-select-lock-enable"] for side in ("rx", "tx")} == {"1"}
+
+
+def test_the_emulator_calibrates_on_the_air_under_a_plain_pyadi_program(unit):
+    import adi
+
+    radio = adi.Pluto(unit.address)
+    radio.sample_rate = 2_000_000
+    assert set(unit.calibrations) == {2.45e9}
+    radio.tx_lo = 915_000_000
+    assert unit.calibrations[-1] == 915e6
+    del radio
+    gc.collect()
+
+
+@pytest.mark.parametrize("firmware", pluto_context.FIRMWARES)
+def test_only_a_sender_calibrates_once_on_the_frequency_asked_for_and_after_a_far_retune(new_pluto, firmware):
+    tx, rx = new_pluto(firmware=firmware), new_pluto(firmware=firmware)
+    config = radio_config(transmitter(tx), receiver(rx), **{"radio.center_frequency_hz": 915e6, "radio.retune": False})
+    with testbed.open_station(config) as station:
+        station.measure(testbed.RawWaveform(samples=np.zeros(2000)))
+        assert tx.calibrations == []
+        for frequency_hz in (915e6, 915e6, 1015e6, 1016e6, 2.4e9, 2.4e9):
+            station.measure(frames(count=1, center_frequency_hz=frequency_hz))
+    assert (tx.calibrations, rx.calibrations) == ([915e6, 1016e6, 2.4e9], [])
+    with testbed.open_station(config) as station:
+        station.measure(frames(count=1))
+    assert (tx.calibrations[3:], rx.calibrations) == ([915e6], [])
+
+
+def test_firmware_that_cannot_be_kept_from_calibrating_is_refused(unit):
+    unit.values[pluto.PHY, "calib_mode_available"] = "auto manual tx_quad rf_dc_offs"
+    with pytest.raises(testbed.RadioError, match=r"Upgrade it to v0\.29"), looped(unit):
+        pass
+    assert unit.is_silent
+    assert unit.calibrations == []
+
+
+def test_old_firmwares_gain_range_is_understood(new_pluto):
+    unit = new_pluto(firmware="v0.29")
+    with looped(unit, **{"radio.tx.gain_db": -20.1}) as station:
+        assert station.measure(frames(count=1)).settings.transmitters[0]["gain_db"] == [-20.25]
+    with pytest.raises(testbed.ConfigError, match=r"-89\.75 to 0\."), looped(unit, **{"radio.tx.gain_db": 10}):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"radio.rx.antenna": "b_balanced"}, "refuses radio.rx.antenna = B_BALANCED.*stays at A_BALANCED"),
+        ({"radio.tx.antenna": "B"}, "refuses radio.tx.antenna = B"),
+        ({"radio.sample_rate_hz": 40e6}, r"radio.sample_rate_hz = 4e\+07 is outside .* to 3.072e\+07"),
+    ],
+)
+def test_a_refusal_names_the_setting_and_is_not_taken_for_a_lost_device(new_pluto, settings, message):
+    with pytest.raises(testbed.ConfigError, match=message), looped(new_pluto(channels=2), **settings):
+        pass
 
 
 def test_samples_are_scaled_to_the_dac_and_full_scale_does_not_wrap(unit, world):
@@ -53,7 +131,7 @@ def test_the_gain_rises_last_and_stopping_follows_the_safe_order(unit):
 
 
 def test_what_an_earlier_program_left_is_undone(unit):
-    unit.values[pluto.LOOPBACK] = "2"
+    unit.values |= {pluto.LOOPBACK: "2", pluto.STATE: "sleep"}
     with looped(unit) as station:
         settings = station.measure(frames(count=1)).settings
     assert (unit.values[pluto.LOOPBACK], unit.values[pluto.RX_MODE], unit.number(pluto.RX_GAIN)) == (
@@ -61,6 +139,7 @@ def test_what_an_earlier_program_left_is_undone(unit):
         "manual",
         30,
     )
+    assert unit.values[pluto.STATE] == "fdd"
     assert settings.sample_rate_hz == settings.receiver["bandwidth_hz"] == 1999999
     assert settings.receiver["firmware"] == "v0.32"
 

@@ -9,6 +9,7 @@ import pytest
 import tomli_w
 from emulators.world import eventually
 from helpers import COMMAND, TINY, cli, frames
+from rigs import radio_config, receiver, transmitter
 
 import testbed
 from testbed.radio.interrupts import uninterrupted
@@ -183,6 +184,18 @@ def test_every_experiment_runs_on_two_units_50_ppm_apart(pair):
         )
     assert testbed.run("onebit", config | TINY)["nmse_db"]["blmmse"] < -12
     assert eventually(lambda: tx.is_silent)
+
+
+@pytest.mark.parametrize("kind", ["N210", "X310", "v0.29"])
+def test_the_experiments_run_on_the_other_models_and_the_old_firmware(new_unit, kind):
+    tx, rx = new_unit(kind), new_unit(kind)
+    config = radio_config(transmitter(tx), receiver(rx, gain_db="auto")) | TINY
+    config |= {"onebit.methods": ["blmmse"], "training.setup": "rl", "training.tx_learning_rate": 0.01}
+    check, train, onebit = (testbed.run(name, config) for name in ("check", "train", "onebit"))
+    assert check["ok"]
+    assert train["bmi"] > 2.1
+    assert onebit["nmse_db"]["blmmse"] < -12
+    assert [each["discarded_captures"] for each in (check, train, onebit)] == [{}] * 3
 
 
 def test_the_demo_never_keys_a_radio(pair):

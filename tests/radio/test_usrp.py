@@ -11,6 +11,8 @@ import testbed
 from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import receive
 
+MODELS = ["B210", "N210", "X310"]
+
 
 def looped(unit, **settings):
     return testbed.open_station(
@@ -28,7 +30,7 @@ def test_any_array_is_streamed_without_a_seam_through_short_sends(new_usrp, worl
 
 
 def test_every_channel_gets_its_settings_once_and_one_streamer_serves_for_life(new_usrp):
-    unit = new_usrp()
+    unit = new_usrp(options=",shares_lo=1")
     rx = {
         "channels": [0, 1],
         "gain_db": [20, 26],
@@ -73,11 +75,11 @@ def test_late_and_missing_streams_are_tried_again(new_usrp, fault, cause):
 
 
 def test_a_rounded_rate_is_used_throughout_or_refused(new_usrp, new_pluto):
-    unit, rate = new_usrp(), {"radio.sample_rate_hz": 3e6}
+    unit, rate = new_usrp(model="N210"), {"radio.sample_rate_hz": 3e6}
     results = testbed.run("check", radio_config(transmitter(unit), receiver(unit), **rate))
     assert results["cfo_hz"] == pytest.approx(120e3, abs=300)
     assert testbed.read_capture(f"{results['folder']}/captures/frames").settings.sample_rate_hz == pytest.approx(
-        32e6 / 11
+        100e6 / 33
     )
     with pytest.raises(testbed.ConfigError, match="differently"):
         testbed.run("check", radio_config(transmitter(new_pluto()), receiver(unit), **rate))
@@ -93,6 +95,8 @@ def test_a_rounded_rate_is_used_throughout_or_refused(new_usrp, new_pluto):
             "10 MHz reference",
         ),
         ("", {"radio.rx.channels": [0, 1], "radio.sample_rate_hz": 32e6}, r"two channels .* 3.072e\+07"),
+        ("", {"radio.sample_rate_hz": 70e6}, "refuses radio.sample_rate_hz"),
+        ("", {"radio.rx.channels": [0, 1], "radio.tx.subdevice": "A:A"}, "Remove radio.tx.subdevice"),
         ("", {"radio.rx.channels": [2]}, "radio.rx.channels = 2 is outside"),
         ("", {"radio.rx.subdevice": "B:0"}, "radio.rx.subdevice"),
         ("", {"radio.tx.clock_source": "gpsdo", "radio.rx.clock_source": "gpsdo"}, "internal, external"),
@@ -112,27 +116,120 @@ def test_an_old_uhd_is_refused(new_usrp, monkeypatch):
 
 
 def test_a_missing_pps_is_named(new_usrp):
-    tx, rx, shared = new_usrp(), new_usrp(options=",no_pps=1"), {"clock_source": "external"}
+    rx = [receiver(new_usrp(options=options), clock_source="external") for options in ("", ",no_pps=1")]
     with pytest.raises(testbed.RadioError, match="No PPS"):
-        testbed.run("check", radio_config(transmitter(tx, **shared), receiver(rx, **shared)))
+        testbed.run("check", radio_config(transmitter(new_usrp()), rx))
+
+
+@pytest.mark.parametrize(
+    ("model", "clock_source", "time_source"),
+    [("N210", "internal", "none"), ("B200mini", "external", "internal"), ("X310", "external", "internal")],
+)
+def test_the_time_source_is_left_alone_unless_an_array_needs_it(new_usrp, model, clock_source, time_source):
+    tx, rx = (new_usrp(model=model, options=",no_pps=1") for _ in range(2))
+    config = radio_config(transmitter(tx, clock_source=clock_source), receiver(rx, clock_source=clock_source))
+    with testbed.open_station(config | {"radio.retune": False}) as station:
+        read = station.measure(frames(count=1)).settings.receiver
+    assert (read["clock_source"], read["time_source"]) == (clock_source, time_source)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "sources", "error", "message"),
+    [
+        ("B200mini", "", {"time_source": "external"}, testbed.ConfigError, "refuses time_source = 'external'"),
+        ("X310", ",no_reference=1", {}, testbed.RadioError, "does not lock to its 10 MHz"),
+    ],
+)
+def test_a_refusal_is_not_taken_for_a_lost_device(new_usrp, model, options, sources, error, message):
+    sources = sources | {"clock_source": "external"}
+    with (
+        pytest.raises(error, match=message),
+        looped(new_usrp(model=model, options=options), radio={"tx": sources, "rx": sources}),
+    ):
+        pass
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_burst_has_left_the_queue_before_the_next_begins_and_nothing_is_tuned_meanwhile(new_usrp, model):
+    unit = new_usrp(model=model)
+    with looped(unit) as station:
+        for frequency_hz in (2.4e9, 2.4e9, 2.41e9):
+            assert station.measure(frames(count=1, center_frequency_hz=frequency_hz)).settings.discarded == {}
+            assert eventually(lambda: not unit.is_radiating) and unit.is_silent
+    assert unit.leftovers == 0
+
+
+def test_a_lost_acknowledgement_only_delays(new_usrp):
+    unit = new_usrp()
+    unit.loses_acks = True
+    with looped(unit) as station:
+        assert [station.measure(frames(count=1)).settings.discarded for _ in range(2)] == [{}, {}]
+
+
+def test_free_running_transmitters_are_all_tuned_before_one_streams(new_usrp):
+    config = radio_config([transmitter(new_usrp()) for _ in range(2)], receiver(new_usrp()), **{"radio.retune": False})
+    with testbed.open_station(config) as station:
+        assert station.measure(testbed.RawWaveform(samples=np.full((2, 100), 0.1))).settings.discarded == {}
+
+
+@pytest.mark.parametrize(("tx", "rx"), [([0], [0, 1]), ([1], [0, 1]), ([0, 1], [1])])
+def test_a_b210_idles_its_spare_channel_to_stream_one_way_and_two_the_other(new_usrp, world, tx, rx):
+    unit, request, seen, hear = new_usrp(), frames(count=2), [], world.hear
+    world.hear = lambda *arguments: seen.append((unit.emitted(5000), dict(unit.values))) or hear(*arguments)
+    with looped(unit, **{"radio.tx.channels": tx, "radio.rx.channels": rx}) as station:
+        capture = station.measure(request)
+    assert (len(capture.samples), receive(capture.samples, request).indices.size) == (len(rx), 2)
+    emitted, values = seen[0]
+    assert emitted.any(axis=1).tolist() == [True, False]
+    assert [channel for channel in (0, 1) if values[f"tx {channel} gain"]] == tx
+
+
+def test_receivers_whose_first_stamps_differ_are_aligned_or_tried_again(new_usrp, world):
+    array, request = UsrpArray(world), frames(count=2)
+    units = [new_usrp(array=array, model=model) for model in MODELS]
+    rx = [receiver(unit, clock_source="external") for unit in units]
+    with testbed.open_station(radio_config(transmitter(new_usrp()), rx, **{"radio.retune": False})) as station:
+        first = station.measure(request)
+        units[1].faults.append("far stamp")
+        second = station.measure(request)
+    assert (first.settings.discarded, second.settings.discarded) == ({}, {"late start": 1})
+    for capture in (first, second):
+        starts = [receive(antenna[None], request).timing.starts[0] for antenna in capture.samples]
+        assert np.ptp(starts) < 0.5
+
+
+def run_example(experiment, name, units, settings):
+    """With emulated units in place of the example's devices, which are told apart by their addresses."""
+    config, stand_ins = testbed.load_config(ROOT / f"examples/usrp-{name}.toml").radio.model_dump(exclude_none=True), {}
+    for key, stand_in in (("tx", transmitter), ("rx", lambda unit: receiver(unit, gain_db="auto"))):
+        for side in config[key] if isinstance(config[key], list) else [config[key]]:
+            stand_ins[side["address"]] = stand_ins.get(side["address"]) or units(key)
+            side |= stand_in(stand_ins[side["address"]])
+    results = testbed.run(experiment, {"radio": config} | settings)
+    assert eventually(lambda: all(unit.is_silent for unit in stand_ins.values()))
+    return results
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("loopback", model) for model in MODELS] + [("two-channels", "B210"), ("two-channels", "X310")],
+)
+def test_the_examples_pass_the_check_on_each_model_with_the_channels(new_usrp, name, model):
+    results = run_example("check", name, lambda _: new_usrp(model=model), {})
+    assert (results["problems"], results["discarded_captures"]) == ({}, {})
 
 
 @pytest.mark.parametrize("world", [{"preset": "epa", "redraw": "never", "snr_db": 10.0}], indirect=True)
-def test_the_array_example_starts_16_antennas_and_4_users_on_one_sample(new_usrp, world):
-    example, array = testbed.load_config(ROOT / "examples/usrp-array.toml").given, UsrpArray(world)
-    users, antennas = (
-        [new_usrp() for _ in example["radio.tx"]],
-        [new_usrp(array=array) for _ in example["radio.rx"]],
-    )
-    example["radio.tx"] = [side | transmitter(unit) for side, unit in zip(example["radio.tx"], users, strict=True)]
-    example["radio.rx"] = [
-        side | receiver(unit, gain_db="auto") for side, unit in zip(example["radio.rx"], antennas, strict=True)
-    ]
-    results = testbed.run(
-        "onebit", example | {"onebit": {"methods": ["blmmse"], "draws": 2, "snr_db": [], "pilot_counts": []}}
+@pytest.mark.parametrize(("users", "antennas"), [("B210", "B210"), ("N210", "X310")])
+def test_the_array_example_starts_16_antennas_and_4_users_on_one_sample(new_usrp, world, users, antennas):
+    array = UsrpArray(world)
+    results = run_example(
+        "onebit",
+        "array",
+        lambda side: new_usrp(model=users) if side == "tx" else new_usrp(model=antennas, array=array),
+        {"onebit": {"methods": ["blmmse"], "draws": 2, "snr_db": [], "pilot_counts": []}},
     )
     assert (results["onebit"]["users"], results["onebit"]["antennas"]) == (4, 16)
     # One user or antenna out of step would be interference in the reference, whose noise alone gives -36 dB.
     assert results["onebit"]["reference_error_db"] < -34
     assert results["nmse_db"]["blmmse"] < -12
-    assert eventually(lambda: all(unit.is_silent for unit in users))

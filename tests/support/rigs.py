@@ -5,6 +5,7 @@ import os
 
 import pytest
 from emulators import pluto, usrp
+from emulators.usrp_profiles import PROFILES
 from emulators.world import World
 
 
@@ -18,12 +19,10 @@ def radio_config(tx, rx, **settings):
 
 
 def transmitter(unit, **settings):
-    is_pluto = isinstance(unit, pluto.EmulatedPluto)
-    gain_db = (pluto if is_pluto else usrp).NOMINAL_TX_GAIN_DB
     return {
-        "backend": "pluto" if is_pluto else "usrp",
+        "backend": "pluto" if isinstance(unit, pluto.EmulatedPluto) else "usrp",
         "address": unit.address,
-        "gain_db": gain_db,
+        "gain_db": unit.nominal_tx_gain_db,
     } | settings
 
 
@@ -39,15 +38,14 @@ def world(request):
 
 
 @pytest.fixture
-def new_pluto(world, request):
+def new_pluto(world):
     try:
         import adi  # noqa: F401
     except (ImportError, AttributeError, OSError) as error:
         skip_or_fail(f"needs libiio 0.x and pyadi-iio ({error})")
-    context = (request.getfixturevalue("data") / "pluto/context.xml").read_text()
     # Closing a Pluto collects garbage, which takes long among all that earlier tests have loaded.
     gc.freeze()
-    yield lambda **options: pluto.EmulatedPluto(world, context, **options)
+    yield lambda **options: pluto.EmulatedPluto(world, **options)
     gc.unfreeze()
 
 
@@ -67,6 +65,18 @@ def usrp_module(tmp_path_factory):
 @pytest.fixture
 def new_usrp(world, usrp_module):
     return lambda **options: usrp.EmulatedUsrp(world, **options)
+
+
+@pytest.fixture
+def new_unit(request):
+    """Makes a USRP of the model named, or a Pluto with the firmware named."""
+
+    def new_unit(kind):
+        if kind in PROFILES:
+            return request.getfixturevalue("new_usrp")(model=kind)
+        return request.getfixturevalue("new_pluto")(firmware=kind)
+
+    return new_unit
 
 
 @pytest.fixture(params=["pluto", "usrp"])

@@ -1,17 +1,18 @@
-"""An iiod that real libiio talks to, with a real unit's attributes and the hardware's bad habits."""
+"""An iiod that real libiio talks to, with a real unit's attributes and the hardware's bad habits.
 
-import copy
+The functions that comments name are in drivers/iio/adc/ad9361.c of analogdevicesinc/linux.
+"""
+
 import math
 import time
-import xml.etree.ElementTree as ET
 from collections import deque
 
 import numpy as np
 
+from emulators.pluto_context import ADC, DAC, PHY, boot_values, context_xml
 from emulators.world import NOMINAL_RX_GAIN_DB
 from testbed.captures.capture import to_integers
 
-PHY, DAC, ADC = "iio:device0", "iio:device2", "iio:device3"
 TX_GAIN = (PHY, "OUTPUT", "voltage0", "hardwaregain")
 RX_GAIN = (PHY, "INPUT", "voltage0", "hardwaregain")
 RX_MODE = (PHY, "INPUT", "voltage0", "gain_control_mode")
@@ -20,47 +21,26 @@ TX_LO = (PHY, "OUTPUT", "altvoltage1", "frequency")
 POWERDOWN = (PHY, "OUTPUT", "altvoltage1", "powerdown")
 RATE = (PHY, "INPUT", "voltage0", "sampling_frequency")
 LOOPBACK = (PHY, "DEBUG", "loopback")
-NOMINAL_TX_GAIN_DB = -20
+FIR = (PHY, "INPUT", "out", "voltage_filter_fir_en")
+CALIBRATION_MODE = (PHY, "calib_mode")
+STATE = (PHY, "ensm_mode")
 EINVAL, EPIPE, EBUSY = -22, -32, -16
 
 
-def _add_second_channel(context):
-    for device in context.iter("device"):
-        for channel in list(device.findall("channel")):
-            scan, name = channel.find("scan-element"), channel.get("id")
-            if scan is not None or (device.get("id"), name) == (PHY, "voltage0"):
-                twin = copy.deepcopy(channel)
-                twin.set("id", f"voltage{int(name[-1]) + (1 if scan is None else 2)}")
-                if scan is not None:
-                    twin.find("scan-element").set("index", twin.get("id")[-1])
-                device.insert(list(device).index(channel) + 1, twin)
-
-
 class EmulatedPluto:
-    """`faults` is a queue with one entry for each capture to come."""
+    """`faults` is a queue with one entry for each capture to come.
 
-    def __init__(self, world, context_xml, channels=1):
-        context = ET.fromstring(context_xml)
-        if channels == 2:
-            _add_second_channel(context)
-        self.values = {}
-        for device in context.iter("device"):
-            for child in device:
-                if child.tag == "channel":
-                    for attribute in child.iter("attribute"):
-                        key = (
-                            device.get("id"),
-                            child.get("type").upper(),
-                            child.get("id"),
-                            attribute.get("name"),
-                        )
-                        self.values[key] = attribute.attrib.pop("value")
-                else:
-                    kind = {"attribute": (), "debug-attribute": ("DEBUG",), "buffer-attribute": ("BUFFER",)}[child.tag]
-                    self.values[device.get("id"), *kind, child.get("name")] = child.attrib.pop("value")
-        self._xml = (context_xml[: context_xml.index("<context ")] + ET.tostring(context, "unicode")).encode()
+    `calibrations` has the transmit LO of each quadrature calibration, whose tone goes on the air at any gain.
+    """
+
+    nominal_tx_gain_db = -20
+
+    def __init__(self, world, channels=1, firmware="v0.32"):
+        self.values = boot_values(channels, firmware)
+        self._xml = context_xml(self.values, firmware)
         self.world, self.channels = world, channels
-        self.faults, self.log, self.ignored = deque(), [], set()
+        self.faults, self.log, self.ignored, self.calibrations = deque(), [], set(), []
+        self._auto_calibrated_hz = self.frequency_hz
         self.status = {ADC: 0, DAC: 0}
         self.buffers, self.waveform, self._last_capture = {}, None, None
         self.round_rate = lambda rate: rate - 1
@@ -83,7 +63,7 @@ class EmulatedPluto:
 
     @property
     def is_radiating(self):
-        return self.waveform is not None and self.values[POWERDOWN] == "0"
+        return self.waveform is not None and self.values[POWERDOWN] == "0" and self.values[STATE] == "fdd"
 
     @property
     def is_silent(self):
@@ -92,7 +72,7 @@ class EmulatedPluto:
         return lowest and DAC not in self.buffers and self.values[POWERDOWN] == "1" and not any(map(float, tones))
 
     def emitted(self, count):
-        gains = 10 ** ((self._gains("OUTPUT")[self.buffers[DAC]] - NOMINAL_TX_GAIN_DB) / 20)
+        gains = 10 ** ((self._gains("OUTPUT")[self.buffers[DAC]] - self.nominal_tx_gain_db) / 20)
         return (self.waveform[:, np.arange(count) % self.waveform.shape[1]] * gains[:, None]).astype(np.complex64)
 
     def _write(self, key, text):
@@ -102,31 +82,77 @@ class EmulatedPluto:
             words = [int(word, 0) for word in text.split()]
             self.status[key[0]] &= ~words[1] if words[1:] else -1
             return 0
-        if name in ("frequency", "sampling_frequency", "rf_bandwidth") and not text.isdigit():
+        if self._refuses(key, text):
             return EINVAL
-        limits = self.values.get((*key[:-1], f"{name}_available"), "")
-        if limits.startswith("[") and name != "sampling_frequency":
-            low, step, high = map(float, limits.strip("[]").split())
-            if not low <= float(text) <= high:
-                return EINVAL
-            text = f"{round(float(text) / step) * step:.6f} dB" if name == "hardwaregain" else text
+        if name == "hardwaregain":
+            # ad9361_set_tx_atten cuts the attenuation to quarters of a dB; ad9361_phy_write_raw cuts RX to whole dB.
+            step = 0.25 if key[1] == "OUTPUT" else 1
+            text = f"{math.trunc(float(text) / step) * step:.6f} dB"
+        if name == "frequency":
+            # ad9361_to_clk halves it, so that it fits the kernel's clocks.
+            text = str(int(text) & ~1)
         self.log.append((key, text))
-        if key in self.ignored or (
-            name == "hardwaregain" and key[1] == "INPUT" and self.values[*key[:-1], "gain_control_mode"] != "manual"
-        ):
-            return 0
+        is_automatic = (
+            name == "hardwaregain" and self.values.get((*key[:-1], "gain_control_mode"), "manual") != "manual"
+        )
+        if key not in self.ignored and not is_automatic:
+            self._store(key, text)
+        return 0
+
+    def _refuses(self, key, text):
+        name = key[-1]
+        # ad9361_phy_store, ad9361_phy_lo_write and ad9361_phy_write_raw each begin with this test.
+        if self.values[STATE] == "sleep" and key[0] == PHY and key not in (STATE, LOOPBACK):
+            return True
+        # They parse these as integers.
+        if name in ("frequency", "sampling_frequency", "rf_bandwidth") and not text.isdigit():
+            return True
+        # ad9361_set_rf_port, on a unit whose `adi,*-rf-port-input-select-lock-enable` are set, as a Pluto's are.
+        if name == "rf_port_select":
+            return text != self.values[key]
+        # ad9361_phy_write_raw and ad9361_set_tx_atten, whatever the firmware says of the range.
+        if name == "hardwaregain" and key[1] == "OUTPUT":
+            return not -89.75 <= float(text) <= 0
+        if not (limits := self.values.get((*key[:-1], f"{name}_available"), "")).startswith("["):
+            return False
+        low, _, high = map(float, limits.strip("[]").split())
+        # The FIR filter decimates by 4, which is how pyadi-iio reaches the lowest rates.
+        return not (low / 4 if key == RATE and self.values[FIR] == "1" else low) <= float(text) <= high
+
+    def _store(self, key, text):
+        name, earlier = key[-1], self.values[key]
+        if key == CALIBRATION_MODE:
+            self._calibrate_as_told(text)
+            return
+        self.values[key] = text
         if key == RATE:
             self.values |= {each: str(self.round_rate(int(text))) for each in self.values if each[-1] == name}
-            return 0
-        self.values[key] = text
-        if key == RX_LO:
-            for index in range(self.channels):
-                self.values[PHY, "INPUT", f"voltage{index}", "hardwaregain_available"] = (
-                    "[-1 1 73]" if int(text) < 1.3e9 else "[-3 1 71]"
-                )
+        # All three end in ad9361_update_rf_bandwidth, which calibrates in any mode but this one.
+        updates_bandwidth = key == RATE or ((key == FIR or name == "rf_bandwidth") and text != earlier)
+        if updates_bandwidth and not self.values[CALIBRATION_MODE].startswith("manual_tx_quad"):
+            self.calibrations.append(self.frequency_hz)
+        # ad9361_tx_rfpll_rate_change
+        is_far = abs(self.frequency_hz - self._auto_calibrated_hz) > 100e6
+        if key == TX_LO and is_far and self.values[CALIBRATION_MODE] == "auto":
+            self._auto_calibrated_hz = self.frequency_hz
+            self.calibrations.append(self.frequency_hz)
+        # ad9361_rx_rfpll_rate_change loads the band's gain table.
+        for index in range(self.channels) if key == RX_LO else []:
+            self.values[PHY, "INPUT", f"voltage{index}", "hardwaregain_available"] = (
+                "[-1 1 73]" if int(text) < 1.3e9 else "[-3 1 71]"
+            )
         if name == "hardwaregain" and key[1] == "OUTPUT":
             self.highest_gain_db = max(self.highest_gain_db, self.number(key))
-        return 0
+
+    def _calibrate_as_told(self, text):
+        """ad9361_phy_store drops a word that it does not know without an error."""
+        if text not in self.values[PHY, "calib_mode_available"].split():
+            return
+        if text == "tx_quad":
+            self.calibrations.append(self.frequency_hz)
+        elif text in ("auto", "manual", "manual_tx_quad"):
+            # ad9361_phy_show appends the last calibration's phase to one of them.
+            self.values[CALIBRATION_MODE] = f"{text} 21" if text == "manual_tx_quad" else text
 
     def _capture(self, count, fault):
         channels = self.buffers[ADC]

@@ -1,4 +1,7 @@
-"""The far side of usrp_module.cpp: a USRP's state, streams and faults."""
+"""The far side of usrp_module.cpp: a USRP's state, streams and faults.
+
+Sources are files of EttusResearch/uhd.
+"""
 
 import math
 import os
@@ -7,15 +10,17 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter, deque
 from pathlib import Path
 
 import numpy as np
 
+from emulators.usrp_profiles import PROFILES
 from emulators.world import NOMINAL_RX_GAIN_DB, eventually
 
-NOMINAL_TX_GAIN_DB = 50
 _RX_ERRORS = {"timeout": 1, "late": 2, "overflow": 8}
+# The codes of fpga/usrp3/lib/vita_200/new_tx_control.v
 _TX_EVENTS = {"underflow": 2, "late burst": 8}
 _BURST_ACK = 1
 # Odd sizes, so that short counts are the rule, as they are on the hardware.
@@ -54,7 +59,7 @@ class UsrpArray:
         self.world, self.members, self._lock, self._heard = world, [], threading.Lock(), {}
 
     def hear(self, member, count, start_s):
-        rate = member.values["rx 0 rate"]
+        rate = member.rate("rx")
         with self._lock:
             if member.captures not in self._heard:
                 samples = self.world.hear(2 * len(self.members), count + 2 * _ARRAY_SLACK, member.tuned("rx"), rate)
@@ -65,19 +70,30 @@ class UsrpArray:
 
 
 class EmulatedUsrp:
-    """`faults` is a queue with one entry for each capture to come."""
+    """`faults` is a queue with one entry for each capture to come.
 
-    def __init__(self, world, array=None, options="", unsettled=0):
+    `leftovers` counts the times that an ended burst, still in the queue, went out at a raised gain. Opening takes
+    the model's time only if `slow`.
+    """
+
+    def __init__(self, world, array=None, options="", unsettled=0, model="B210", slow=False):
+        self.profile = PROFILES[model]
+        self.nominal_tx_gain_db = self.profile.nominal_tx_gain_db
         self.world, self.array, self.unsettled = world, array or UsrpArray(world), unsettled
         self.array.members.append(self)
         self.values, self.channels, self.counts = {}, {}, Counter()
         self.faults, self._events = deque(), deque()
         self.captures, self.highest_gain_db, self.start_s = 0, -math.inf, None
+        self.leftovers, self.loses_acks, self._drained_at, self._was_reset, self._has_room = 0, False, 0.0, True, False
         self._notices, self._command, self._packets = 0, None, deque()
         self._streamed, self._wanted, self._demand = [], 0, threading.Event()
         self.server = world.serve(self._talk)
-        self.address = f"type=emulated,port={self.server.port}{options}"
+        self.address = f"type=emulated,port={self.server.port},model={model}{options}"
+        self.address += f",opening_s={self.profile.opening_s}" * slow
         world.transmitters.append(self)
+
+    def rate(self, side):
+        return self.values[f"{side} {self.channels[side][0]} rate"]
 
     def tuned(self, side):
         channel = self.channels[side][0]
@@ -96,20 +112,21 @@ class EmulatedUsrp:
 
     @property
     def is_silent(self):
-        return not self.is_radiating
+        return not self.is_radiating and time.monotonic() >= self._drained_at
 
     def emitted(self, count):
         """What was really streamed, from the instant at which the first USRP started."""
         eventually(lambda: all(unit.start_s for unit in self._transmitting()))
         delay = min(
-            round((self.start_s - min(unit.start_s for unit in self._transmitting())) * self.values["tx 0 rate"]),
+            round((self.start_s - min(unit.start_s for unit in self._transmitting())) * self.rate("tx")),
             500,
         )
         self._wanted = count
         self._demand.set()
         eventually(lambda: self._have() >= count)
         gains = [
-            10 ** ((self.values[f"tx {channel} gain"] - NOMINAL_TX_GAIN_DB) / 20) for channel in self.channels["tx"]
+            10 ** ((self.values[f"tx {channel} gain"] - self.nominal_tx_gain_db) / 20)
+            for channel in self.channels["tx"]
         ]
         return (
             np.pad(np.concatenate(self._streamed, axis=1), [(0, 0), (delay, 0)])[:, :count] * np.float32(gains)[:, None]
@@ -123,13 +140,15 @@ class EmulatedUsrp:
 
     def _notice(self, kind, *words):
         if kind == "open":
-            self._notices = 0
+            self._notices, self._was_reset = 0, True
+            self._events.clear()
         elif kind == "set":
             name, text = " ".join(words[:-1]), words[-1]
-            self.values[name] = text if text[0].isalpha() else float(text)
+            self.values[name] = text if text.lstrip("_")[0].isalpha() else float(text)
             self.counts[name] += 1
             if name.startswith("tx") and name.endswith("gain"):
                 self.highest_gain_db = max(self.highest_gain_db, self.values[name])
+                self.leftovers += self.values[name] > 0 and time.monotonic() < self._drained_at
         elif kind == "streamer":
             self.channels[words[0]] = list(map(int, words[1]))
             self.counts[f"{words[0]} streamer"] += 1
@@ -137,27 +156,27 @@ class EmulatedUsrp:
             self._command = (int(words[1]), words[2] == "1", float(words[3]))
         self._notices += 1
 
+    def _rx_gain_db(self, channel):
+        return sum(self.values.get(f"rx {channel} {stage}", 0) for stage in ("gain", "digital_gain", "fine_gain"))
+
     def _record(self):
         """Queue one capture's packets behind whatever was never fetched."""
         (count, untimed, start_s), self._command = self._command, None
         fault, channels, rate = (
             self.faults.popleft() if self.faults else None,
             self.channels["rx"],
-            self.values["rx 0 rate"],
+            self.rate("rx"),
         )
         if fault == "unplug":
             self.server.unplug()
             raise OSError
         if fault in _TX_EVENTS:
             for unit in self._transmitting():
-                unit._events.append(_TX_EVENTS[fault])
-        samples = self.array.hear(self, count, start_s)
-        samples = (
-            samples
-            * np.float32([10 ** ((self.values[f"rx {each} gain"] - NOMINAL_RX_GAIN_DB) / 20) for each in channels])[
-                :, None
-            ]
-        )
+                unit._events.append((0, _TX_EVENTS[fault], 0))
+        delay = self.profile.first_stamp_delay if self._was_reset else self.profile.stamp_delays[len(channels) - 1]
+        start_s, self._was_reset = start_s + (delay + 5000 * (fault == "far stamp")) / rate, False
+        gains_db = np.float32([self._rx_gain_db(channel) - NOMINAL_RX_GAIN_DB for channel in channels])
+        samples = self.array.hear(self, count, start_s) * 10 ** (gains_db[:, None] / 20)
         samples[:, : self.unsettled] += 0.5 * samples[:, : self.unsettled].conj()
         np.clip(samples.view(np.float32), -1, 1, out=samples.view(np.float32))
         self.captures += 1
@@ -184,7 +203,7 @@ class EmulatedUsrp:
                     continue
                 eventually(lambda needed=int(words[0]): self._notices >= needed)
                 if kind == "event":
-                    reply(self._events.popleft() if self._events else 0)
+                    reply(*self._next_event(float(words[1])))
                 elif kind == "recv":
                     if self._command:
                         self._record()
@@ -196,8 +215,19 @@ class EmulatedUsrp:
         finally:
             self.start_s = None if is_sender else self.start_s
 
+    def _next_event(self, timeout_s):
+        """Its code and channel. Each is queued with the time at which it is due."""
+        due = self._events[0][0] if self._events else math.inf
+        time.sleep(np.clip(due - time.monotonic(), 0, timeout_s))
+        return self._events.popleft()[1:] if time.monotonic() >= due else (0, 0)
+
     def _take(self, reader, reply, offered, ends, start_s):
         """The air does not run in real time, so samples are taken only as a receiver needs them."""
+        # With a full queue, `send` may time out, and then the burst has not ended (super_send_packet_handler.hpp).
+        if ends and self.start_s and not self._has_room:
+            self._has_room = True
+            reply(0)
+            return
         if not ends and self.start_s and self._have() >= self._wanted:
             self._demand.wait(0.02)
             self._demand.clear()
@@ -207,8 +237,14 @@ class EmulatedUsrp:
         reply(count)
         data = reader.read(8 * count * channels)
         if ends:
-            self.start_s, self._streamed, self._wanted = None, [], 0
-            self._events.append(_BURST_ACK)
+            self._drained_at = time.monotonic() + self.profile.queue_samples / self.rate("tx")
+            self.start_s, self._streamed, self._wanted, self._has_room = None, [], 0, False
+            # new_tx_control.v: each chain acknowledges when its last sample has gone out.
+            if not self.loses_acks:
+                self._events.extend((self._drained_at, _BURST_ACK, chain) for chain in self.channels["tx"])
         elif len(data) == 8 * count * channels:
             self._streamed.append(np.frombuffer(data, np.complex64).reshape(channels, count))
+            # new_tx_control.v: a packet's time is looked at only when the burst before it is over.
+            if not self.start_s and start_s < self._drained_at:
+                self._events.appendleft((0, _TX_EVENTS["late burst"], 0))
             self.start_s = self.start_s or start_s
