@@ -12,6 +12,7 @@ from typing import Any
 from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.checking.bug_report import run_with_bug_report
 from testbed.link.keys import load_keys
 from testbed.run_files.folder import RunFolder
 from testbed.run_files.progress import reporting_to
@@ -80,6 +81,11 @@ def execute(experiment: str, prepared: Config, given: dict[str, Path], out: Path
     with ExitStack() as resources:
         folder = RunFolder(experiment, prepared, {name: str(path) for name, path in given.items()}, out, resources)
         resources.enter_context(reporting_to(folder.path))
-        with ExitStack() as radios:
-            results = module.run(Bench(prepared, Inputs(**given), folder, radios))
+
+        def run() -> dict[str, Any]:
+            with ExitStack() as radios:
+                results: dict[str, Any] = module.run(Bench(prepared, Inputs(**given), folder, radios))
+            return results
+
+        results = run_with_bug_report(run, prepared, folder) if experiment == "check" else run()
         return folder.finish(results) | {"folder": str(folder.path)}

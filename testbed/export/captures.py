@@ -16,12 +16,12 @@ from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
 from testbed.experiments.training.frame_data import held_out_count
-from testbed.export.redaction import Redactor
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payload_span, sounding_symbols, waveform_of
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.synchronisation import locate
+from testbed.run_files.redaction import Redactor
 
 
 def splits_of(paths: list[Path], experiment: str | None) -> list[str]:

@@ -20,9 +20,9 @@ from testbed.captures.schema import Array
 from testbed.export.captures import export_capture, splits_of
 from testbed.export.constellations import write_constellation
 from testbed.export.documents import read_documents, write_document
-from testbed.export.redaction import Redactor
 from testbed.export.weights import export_weights
 from testbed.run_files.progress import track
+from testbed.run_files.redaction import Redactor
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"

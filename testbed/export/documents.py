@@ -11,7 +11,7 @@ import tomli_w
 
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_csv, write_whole
-from testbed.export.redaction import Redactor, is_private
+from testbed.run_files.redaction import Redactor, is_private
 
 _NAMES = ("run.json", "results.json", "notes.json", "config.toml")
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from testbed.captures.errors import DataError
 from testbed.captures.files import write_json, write_whole
-from testbed.export.redaction import Redactor
+from testbed.run_files.redaction import Redactor
 
 
 def export_weights(source: Path, target: Path, redactor: Redactor) -> dict[str, Any]:
