@@ -2,9 +2,13 @@
 
 A message is a small header and a blob. The blob travels in chunks, so that ZeroMQ's queues stay short.
 Nothing is resent here: what was under way when a peer left is dropped.
+
+Whether a peer is there is decided by ZeroMQ's heartbeats, which need no GIL: UHD holds that for seconds while it
+opens a device. They close a dead connection but do not tell a listener which one, so it finds out by sending a beat.
 """
 
 import itertools
+import math
 import socket
 import struct
 import threading
@@ -27,6 +31,8 @@ from testbed.radio.station import MAX_CAPTURE_SAMPLES
 
 # A peer that says nothing for this long is gone. It leaves time to silence a transmitter within 5 s.
 SILENCE_S = 3.0
+# The same for a peer whose process answers, but not its Python. An X310 may wait 30 s for its reference.
+STALL_S = 120.0
 CHUNK_BYTES = 2**18
 MAX_BLOB_BYTES = 8 * MAX_CAPTURE_SAMPLES
 
@@ -81,7 +87,7 @@ class Wire:
         self._server_key, self._failures, self._redial_at = next(self._candidates), 0, 0.0
         self._socket: Any = None
         self._monitor: Any = None
-        self._closing = False
+        self._closing, self._connected_at, self._disconnected_at = False, -math.inf, -math.inf
         self._thread = threading.Thread(target=self._run, name="link", daemon=True)
 
     def __enter__(self) -> "Wire":
@@ -127,8 +133,7 @@ class Wire:
         link.curve_secretkey, link.curve_publickey = self._keys.secret.encode(), self._keys.public.encode()
         link.maxmsgsize, link.ipv6 = 2 * CHUNK_BYTES, "[" in self._address
         link.sndhwm = link.rcvhwm = _QUEUED_CHUNKS
-        # ZeroMQ's own heartbeats close dead connections, but tell nobody.
-        link.heartbeat_ivl, link.heartbeat_timeout = 1000, round(2000 * SILENCE_S)
+        link.heartbeat_ivl, link.heartbeat_timeout = round(1000 * _BEAT_S), round(1000 * (SILENCE_S - _BEAT_S))
         link.handshake_ivl = link.connect_timeout = round(1000 * SILENCE_S)
         self._monitor = link.get_monitor_socket(addr=f"inproc://monitor-{time.monotonic_ns()}")
         try:
@@ -188,9 +193,14 @@ class Wire:
             if (now := time.monotonic()) >= beat_at:
                 beat_at = now + _BEAT_S
                 for peer in list(self._peers.values()):
-                    peer.unsent = peer.unsent or _BEAT
-                    if now - peer.heard_at > SILENCE_S:
-                        self._drop(peer)
+                    self._beat(peer, now)
+
+    def _beat(self, peer: Peer, now: float) -> None:
+        if now - peer.heard_at > STALL_S:
+            self._drop(peer)
+        # Beats would fill a stalled peer's queue, and then its heartbeats would not be read either.
+        elif now - max(peer.heard_at, self._disconnected_at) < SILENCE_S:
+            peer.unsent = peer.unsent or _BEAT
 
     def _flush(self, peer: Peer) -> bool:
         """Returns whether something is left to send."""
@@ -214,7 +224,10 @@ class Wire:
         return True
 
     def _on_event(self, event: int) -> None:
+        now = time.monotonic()
         if self._listens:
+            if event == zmq.EVENT_DISCONNECTED:
+                self._disconnected_at = now
             if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
                 text = (
                     "A caller failed the handshake. If it is yours, its link.peers "
@@ -228,6 +241,11 @@ class Wire:
             )
             self._drop(None)
             self._redial_at += SILENCE_S
+        elif event == zmq.EVENT_CONNECTED:
+            self._connected_at = now
+        elif event in _HANDSHAKE_FAILURES and now - self._connected_at > SILENCE_S - _BEAT_S:
+            # It timed out. A listener that is opening a device cannot look up our key, which is no refusal.
+            self._drop(None)
         elif event in _HANDSHAKE_FAILURES:
             # The listener's key must be named first, and only trying tells which of the peers it is.
             self._server_key, self._failures = next(self._candidates), self._failures + 1
