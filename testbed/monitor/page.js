@@ -2,6 +2,9 @@
 
 const TIMEOUT_MS = 2000;
 const RETRY_MS = 500;
+const CONFLICT = 409;
+const NO_ANSWER = "The monitor does not answer. This page goes on when it is started again.";
+const OTHER_PAGE = "The monitor was started again with its other page. Reload to see that one.";
 const TONES = { waiting: "", stalled: "bad", error: "bad" };
 
 export const COLOURS = ["#1f66b3", "#d9730d", "#1a7f37", "#8e44ad", "#b91c1c", "#666"];
@@ -38,6 +41,7 @@ export async function follow({ show, clear, query = () => ({}), pauseMs = 0, tim
     setStatus(message, TONES[status]);
     return clear();
   };
+  const { view } = document.body.dataset;
   let after = "";
   for (;;) {
     if (document.hidden) {
@@ -45,12 +49,14 @@ export async function follow({ show, clear, query = () => ({}), pauseMs = 0, tim
       // The monitor takes a page that does not ask for one that nobody sees.
       while (document.hidden) await sleep(200);
     }
-    let state;
+    let response, state;
     try {
       const options = { headers: { "X-Testbed-Monitor": "1" }, signal: AbortSignal.timeout(timeoutMs) };
-      state = await (await fetch(`state?${new URLSearchParams({ after, ...query() })}`, options)).json();
+      response = await fetch(`state?${new URLSearchParams({ view, after, ...query() })}`, options);
+      state = await response.json();
     } catch {
-      await fail("error", "The monitor does not answer. This page goes on when it is started again.");
+      // It is left to the user to load the other page, since the live one transmits.
+      await fail("error", response?.status === CONFLICT ? OTHER_PAGE : NO_ANSWER);
       await sleep(RETRY_MS);
       continue;
     }

@@ -55,7 +55,7 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"
 
     def __init__(self, port: int, view: View, state: StateSource) -> None:
-        self.files, self.state = _page_files(view), state
+        self.view, self.files, self.state = view, _page_files(view), state
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -78,7 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+        path, _, fields = self.path.partition("?")
+        query = dict(parse_qsl(fields, keep_blank_values=True))
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             self.send_error(HTTPStatus.FORBIDDEN, "Open the monitor as 127.0.0.1 or localhost")
         elif path in self.server.files:
@@ -88,8 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND)
         elif STATE_HEADER not in self.headers:
             self.send_error(HTTPStatus.FORBIDDEN, f"The state needs the header {STATE_HEADER}")
+        # A tab may outlive its monitor. One that shows runs must never count as a viewer of the link.
+        elif ("runs" if "run" in query else query.get("view", self.server.view)) != self.server.view:
+            self.send_error(HTTPStatus.CONFLICT, "This monitor serves the other page")
         else:
-            self._send("application/json", to_json(self.server.state(dict(parse_qsl(query))), inf_nan_mode="null"))
+            self._send("application/json", to_json(self.server.state(query), inf_nan_mode="null"))
 
     def _send(self, content_type: str, body: bytes) -> None:
         self.send_response(HTTPStatus.OK)

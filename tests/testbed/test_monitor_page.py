@@ -4,6 +4,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from browser import address_of, chromium
@@ -111,3 +112,19 @@ def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
         assert "twin: offline" in page.inner_text("#curves")
         assert "Autoencoder" in page.inner_text("#tables")
         assert page.locator("img, b").count() == 0
+
+
+def test_a_leftover_runs_tab_does_not_start_the_station(visit, start, plutos):
+    tx, rx, radio = plutos
+    shutil.copytree(ROOT / "tests/stored/v1", "run")
+    earlier = start("runs", ["monitor", "run"], {"monitor.port": 0})
+    page = visit(address := address_of(earlier))
+    shows(page, "has finished")
+    earlier.kill()
+    start("monitor", ["monitor"], radio | {"monitor.port": urlsplit(address).port})
+    shows(page, "its other page")
+    eventually(lambda: rx.log)
+    time.sleep(1.5)
+    assert (rx.captures, tx.calibrations, tx.highest_gain_db) == (0, [], -89.75)
+    page.reload()
+    shows(page, "The link is good")
