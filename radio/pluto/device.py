@@ -80,7 +80,8 @@ class PlutoDevice:
         note(address, "opened", **self.description, channels=self.channel_count)
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def talking(self, setting: str | None = None) -> Iterator[None]:
+        """Tells a device that refuses, perhaps the `setting` named, from one that is gone."""
         if self._context is None:
             raise RadioError(f"The connection to {self.name} is closed. Open the station again.")
         try:
@@ -91,6 +92,8 @@ class PlutoDevice:
             if not isinstance(error, OSError):
                 raise
             note(self.address, "error", errno=error.errno)
+            if error.errno in REFUSALS and setting:
+                raise ConfigError(f"{self.name} refuses {setting}: {error.strerror}. Choose another value.") from error
             if error.errno in REFUSALS:
                 raise RadioError(
                     f"{self.name} refused a command: {error.strerror}. It is still connected. "
@@ -141,7 +144,7 @@ class PlutoDevice:
                 self._chip.write("ensm_mode", "fdd")
 
     def set_rate(self, sample_rate_hz: float) -> None:
-        with self.talking():
+        with self.talking(f"radio.sample_rate_hz = {sample_rate_hz:g}"):
             path = self.path(0, False)
             highest = path.limits("sampling_frequency")[2]
             require_within(sample_rate_hz, _LOWEST_RATE_HZ, highest, "radio.sample_rate_hz", self.name)

@@ -99,6 +99,15 @@ def test_a_refusal_names_the_setting_and_is_not_taken_for_a_lost_device(new_plut
         pass
 
 
+def test_a_refusal_within_the_listed_range_is_not_taken_for_a_lost_device_either(unit, monkeypatch):
+    with looped(unit) as station, pytest.raises(testbed.RadioError, match=r"refused a command.*still connected"):
+        monkeypatch.setattr(unit, "_refuses", lambda key, text: text == "tx_quad" or key == pluto.RATE)
+        station.measure(frames(count=1))
+    with pytest.raises(testbed.ConfigError, match=r"refuses radio\.sample_rate_hz"), looped(unit):
+        pass
+    assert unit.is_silent
+
+
 def test_samples_are_scaled_to_the_dac_and_full_scale_does_not_wrap(unit, world):
     sent, hear = [], world.hear
     world.hear = lambda *arguments: sent.append(unit.waveform) or hear(*arguments)

@@ -67,6 +67,7 @@ class EmulatedPluto:
 
     @property
     def is_silent(self):
+        # Without a buffer, the DAC plays its tones (dds_buffer_state_set in cf_axi_dds_buffer_stream.c).
         tones = [value for key, value in self.values.items() if key[0] == DAC and key[-1] == "scale"]
         lowest = (self._gains("OUTPUT") == -89.75).all()
         return lowest and DAC not in self.buffers and self.values[POWERDOWN] == "1" and not any(map(float, tones))
@@ -78,6 +79,7 @@ class EmulatedPluto:
     def _write(self, key, text):
         """The error number, or 0."""
         name = key[-1]
+        # The status register: 4 is an overflow and 1 an underflow, and writing a bit clears it.
         if name == "direct_reg_access":
             words = [int(word, 0) for word in text.split()]
             self.status[key[0]] &= ~words[1] if words[1:] else -1

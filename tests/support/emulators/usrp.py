@@ -185,9 +185,11 @@ class EmulatedUsrp:
             return
         step = min(_RECV_LIMIT, count // 3)
         for index, first in enumerate(range(0, count, step)):
+            # An overflow ends a recording of a given length (fpga/usrp2/vrt/vita_rx_control.v).
             if index == 1 and fault == "overflow":
                 self._packets.append((samples[:, :0], _RX_ERRORS[fault], 0))
-            elif index != 1 or fault != "gap":
+                return
+            if index != 1 or fault != "gap":
                 self._packets.append((samples[:, first : first + step], 0, start_s + first / rate))
 
     def _talk(self, reader, connection):

@@ -19,7 +19,7 @@ class Profile:
 
 # A B210 and an N210 start the down-converter at the commanded time, and stamp its first output (new_rx_framer.v,
 # vita_rx_control.v). The delays are from a simulation of that logic at 2 MS/s. An X310 is taken to have none.
-# The queues last 16, 131 and 66 ms at that rate; the N210's is its SRAM of 1 MiB (USRP2_SRAM_BYTES).
+# The queues last 16, 131 and 66 ms at that rate; the N210's is its SRAM of 1 MiB.
 PROFILES = {
     "B210": Profile(50, 2**15, (4.2, 7.1), 40.0, opening_s=5),
     "N210": Profile(20, 2**18, (1.3, 1.3), 1.3, opening_s=2),
