@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import settings
-from rigs import new_pluto, new_usrp, pair, usrp_module, world  # noqa: F401
+from rigs import new_pluto, new_unit, new_usrp, pair, usrp_module, world  # noqa: F401
 
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS
 

@@ -21,10 +21,10 @@ from testbed.experiments.training.stored import splits_of
 from testbed.export.captures import export_capture
 from testbed.export.constellations import write_constellation
 from testbed.export.documents import read_documents, write_document
-from testbed.export.redaction import Redactor
 from testbed.export.weights import export_weights
 from testbed.models.threads import limited_threads
 from testbed.run_files.progress import track
+from testbed.run_files.redaction import Redactor
 
 FORMAT_VERSION = 2
 MANIFEST = "dataset.json"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.captures.files import write_json, write_whole
-from testbed.export.redaction import Redactor
+from testbed.run_files.redaction import Redactor
 from testbed.run_files.tensors import read_description, write_tensors
 
 
