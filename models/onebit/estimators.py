@@ -15,11 +15,13 @@ from testbed.models.onebit.ep import expectation_propagation
 from testbed.models.onebit.gamp import em_gamp
 from testbed.models.onebit.linear import bussgang_least_squares, bussgang_lmmse
 from testbed.models.onebit.near_ml import near_ml
+from testbed.models.onebit.plug_ins import carrier_in, origin_of, plug_in
 from testbed.models.onebit.prior import blind_prior
-from testbed.models.onebit.sensing import without_offset
+from testbed.models.onebit.sensing import turned_back
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
 from testbed.radio.waveform.signals import mean_power, power
+from testbed.radio.waveform.sounding import signs_of
 
 # Signs count as noise only if a signal of this share of their power would have stood out by so many deviations.
 _FAINT_SHARE, _CHANCE_DEVIATIONS = 0.0125, 3.5
@@ -36,21 +38,16 @@ class Estimator:
     """Its estimate is in units of the noise's deviation."""
 
 
-def _corrected(signs: Array, context: Context) -> Array:
-    centred = without_offset(signs)
-    return centred if context.carrier is None else centred * context.carrier.conj()
-
-
 def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
     """A method with no model of the receiver gets the signs less their mean, and turned back by the carrier."""
-    return Estimator(lambda signs, pilots, context: estimate(_corrected(signs, context), pilots, context))
+    return Estimator(lambda signs, pilots, context: estimate(turned_back(signs, context.carrier), pilots, context))
 
 
 def _told(estimate: Callable[[Array, Array, Prior, Context], Array]) -> Estimator:
     def with_prior(signs: Array, pilots: Array, context: Context) -> Array:
         if context.prior:
             return estimate(signs, pilots, context.prior, context)
-        corrected = _corrected(signs, context)
+        corrected = turned_back(signs, context.carrier)
         prior = blind_prior(corrected, pilots, bussgang_least_squares(corrected, pilots, context))
         return estimate(signs, pilots, prior, context)
 
@@ -84,10 +81,14 @@ _BUILT_IN = tuple(ESTIMATORS)
 YARDSTICKS = UNQUANTISED, BOUND, REFERENCE = "unquantised", "bound", "reference"
 
 
-def register_estimator(name: str, estimate: Callable[[Array, Array], Array]) -> None:
-    """Add a method that `onebit.methods` can name. It takes and returns what `estimate_channel` does."""
+def register_estimator(name: str, estimate: Callable[..., Array]) -> None:
+    """Add a method that `onebit.methods` can name. It takes and returns what `estimate_channel` does.
+
+    If it has an argument `carrier`, it gets the raw signs and the carrier, as `ep` does. If not, it gets the signs less
+    their mean and turned back by the carrier. It also gets `thresholds` and `seed` if it has those arguments.
+    """
     check_new_name(name, (*_BUILT_IN, *YARDSTICKS))
-    ESTIMATORS[name] = _plain(lambda signs, pilots, _: estimate(signs, pilots))
+    ESTIMATORS[name] = Estimator(plug_in(estimate))
 
 
 @overload
@@ -131,6 +132,12 @@ def estimate_channel(
         carrier = np.asarray(carrier, np.complex64)
         if carrier.shape != signs.shape[1:] or not np.allclose(np.abs(carrier), 1, atol=1e-3):
             raise DataError(f"carrier must be [symbol, sample] {signs.shape[1:]} of modulus 1; got {carrier.shape}.")
+    if origin := origin_of(signs) if carrier is None else None:
+        signs, carrier = origin[0], origin[1].carrier
+    elif not _are_signs(signs):
+        if (turn := carrier_in(signs)) is None:
+            raise DataError("signs must be the signs of I and Q. Take them first.")
+        signs, carrier = signs_of(signs * turn), turn if carrier is None else turn * carrier
     # Scaled first, so that no level is lost to single precision.
     peak, signs = np.abs(pilots).max(), signs / np.abs(signs).max()
     signs = np.ascontiguousarray(signs / np.sqrt(mean_power(signs)), np.complex64)
@@ -145,6 +152,11 @@ def estimate_channel(
     return (mean / peak).astype(np.complex64), (variance / peak**2).astype(np.float32)
 
 
+def _are_signs(samples: Array) -> bool:
+    sizes = np.abs([samples.real, samples.imag])
+    return bool(((sizes == 0) | (sizes > 0.999 * sizes.max(axis=(0, 2, 3), keepdims=True))).all())
+
+
 def _require_pilots_in(signs: Array, pilots: Array, context: Context) -> None:
     """Refuse signs that the pilots explain no better than they would noise, if there are enough to tell."""
     if signs[0].size >= _MIN_CONSTANT_SIGNS and (signs == signs[:, :1, :1]).all():
@@ -152,7 +164,7 @@ def _require_pilots_in(signs: Array, pilots: Array, context: Context) -> None:
     by_subcarrier = pilots.transpose(2, 1, 0)
     directions, strengths, _ = np.linalg.svd(by_subcarrier, full_matrices=False)
     spanned, used = strengths > 1e-4 * strengths.max(), by_subcarrier.any(axis=(1, 2))
-    spectra = fft.fft(_corrected(signs, context), norm="ortho").transpose(2, 1, 0)
+    spectra = fft.fft(turned_back(signs, context.carrier), norm="ortho").transpose(2, 1, 0)
     explained = power(directions.conj().swapaxes(1, 2) @ spectra)[spanned].sum()
     by_chance = spanned.sum() / (used.sum() * pilots.shape[1])
     doubt = _CHANCE_DEVIATIONS * np.sqrt(by_chance * (1 - by_chance) / spectra[used].size)

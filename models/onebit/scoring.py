@@ -1,9 +1,12 @@
 """The rules that score every estimate: its error, and what it is worth to an uplink with one-bit converters."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import special
 
 from testbed.captures.schema import Array
-from testbed.radio.waveform.signals import power
+from testbed.radio.waveform.signals import decibels, power
 
 COMBINERS = ("mrc", "zf")
 
@@ -29,6 +32,23 @@ def median_nmse(estimate: Array, reference: Array) -> float:
     """The middle antenna's, still after one scale for all."""
     errors, powers = antenna_errors(estimate, reference)
     return float(np.median(errors / (powers + 1e-300)))
+
+
+def mean_interval_db(errors: Sequence[float]) -> tuple[float, float] | None:
+    """A 95% interval for the mean of a few errors, in dB. None for one alone.
+
+    Errors scatter by factors, so this is Cox's interval for a log-normal mean, with Student's quantile:
+    m + s^2 / 2 +- t sqrt(s^2 / n + s^4 / (2 (n - 1))), where m and s^2 are the logarithms' mean and variance.
+    """
+    if (count := len(errors)) < 2:
+        return None
+    logs = np.log(np.add(errors, 1e-20))
+    variance = logs.var(ddof=1)
+    reach = special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+    low_db, high_db = 10 / np.log(10) * (logs.mean() + variance / 2 + np.array([-reach, reach]))
+    mean_db = decibels(float(np.mean(errors)))
+    # After the best scale, no estimate errs by more than the channel's own power.
+    return min(float(low_db), mean_db), float(np.clip(high_db, mean_db, 0))
 
 
 def uplink(estimate: Array, spectra: Array, sent: Array, combiner: str) -> tuple[float, Array]:

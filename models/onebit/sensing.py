@@ -77,4 +77,12 @@ def with_offset_column(matrix: Array) -> Array:
 def without_offset(signs: Array) -> Array:
     """All that a linear method can do about DC. Removing a mean that is only chance would add distortion."""
     offsets = signs.mean(axis=(1, 2), keepdims=True)
-    return np.asarray(signs - offsets * (power(offsets) > 4 / signs[0].size))
+    return np.asarray(
+        signs - offsets * (power(offsets) > 4 * power(signs).mean(axis=(1, 2), keepdims=True) / signs[0].size)
+    )
+
+
+def turned_back(signs: Array, carrier: Array | None) -> Array:
+    """For a method with no model of the receiver: the signs less their mean, and free of the carrier."""
+    centred = without_offset(signs)
+    return centred if carrier is None else centred * carrier.conj()

@@ -8,7 +8,7 @@ from scipy import fft
 
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.sounding import Alignment, Sounded, align_signs, signs_of
+from testbed.radio.waveform.sounding import Alignment, Sounded, align_like, signs_of
 
 # Reference symbols that also serve as uplink data.
 _DATA_SYMBOLS = 64
@@ -22,9 +22,9 @@ class Observed:
     """[user, symbol, FFT bin], with each symbol's timing in it."""
     carrier: Array
     """[symbol, sample]"""
-    data_spectra: Array
-    """[antenna, symbol, FFT bin] of the signs of further symbols, which all users sent at once."""
-    data: Array
+    data_spectra: Array | None = None
+    """[antenna, symbol, FFT bin] of the signs of further symbols, which all users sent at once. None without data."""
+    data: Array | None = None
     """[user, symbol, FFT bin]: what those held."""
 
     def first(self, symbols: int) -> "Observed":
@@ -56,6 +56,10 @@ class Draw:
         return float(np.mean([turn.noise_power for turn in self.turns]))
 
     @property
+    def distortion_power(self) -> float:
+        return float(np.mean([turn.distortion_power for turn in self.turns]))
+
+    @property
     def reference_error(self) -> float:
         return float(np.mean([turn.reference_error * turn.signal_power for turn in self.turns])) / self.signal_power
 
@@ -63,7 +67,7 @@ class Draw:
         """From each turn's samples, or a noisier copy of them. None if the signs do not show the frames."""
         alignments = []
         for turn, raw in zip(self.turns, samples, strict=True):
-            found = align_signs(signs_of(raw), turn.request) if from_signs and turn.request else turn.alignment
+            found = align_like(turn, signs_of(raw)) if from_signs and turn.request else turn.alignment
             if found is None:
                 return None
             alignments.append(found.anchored_like(turn.alignment))
@@ -80,7 +84,8 @@ class Draw:
         pilots = np.zeros((len(self.reference), *timing.shape), np.complex64)
         for index, turn in enumerate(self.turns):
             pilots[index::count, index::count] = turn.symbols[:, turn.is_pilot]
-        return Observed(windows, pilots * timing, carrier, *self._data(samples, alignments))
+        data = self._data(samples, alignments) if self.turns[0].carries_data else ()
+        return Observed(windows, pilots * timing, carrier, *data)
 
     def _data(self, samples: Sequence[Array], alignments: Sequence[Alignment]) -> tuple[Array, Array]:
         chosen = np.flatnonzero(~self.turns[0].is_pilot)[:_DATA_SYMBOLS]

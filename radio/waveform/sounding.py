@@ -10,8 +10,9 @@ from testbed.captures.request import Sounding
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.framing import is_sounding_pilot, sounding_symbols
-from testbed.radio.waveform.numerology import TRAINING_SYMBOLS
+from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.signals import mean_power, phasor, power
+from testbed.radio.waveform.sounding_levels import beyond_prefix, measure_silence, movement
 from testbed.radio.waveform.synchronisation import Located, locate, spectra_at, window_starts
 from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
@@ -82,8 +83,17 @@ class Sounded:
     signal_power: float
     """Per user and used subcarrier, averaged over antennas."""
     noise_power: float
+    """With the converter's rounding, and without interference."""
     request: Sounding | None = None
     """None if the samples hold no frames of ours to synchronise on."""
+    distortion_power: float = 0.0
+    """All that a steady, linear channel and the noise leave unexplained."""
+    movement: float = 0.0
+    """The channel's variance over the symbols, relative to its power."""
+    late_echoes: float = 0.0
+    """The share of the signal that echoes beyond the prefix turn into interference."""
+    carries_data: bool = False
+    """Whether the reference symbols are random QPSK, which can stand in for an uplink's data."""
 
 
 def least_squares(spectra: Array, pilots: Array) -> Array:
@@ -103,7 +113,8 @@ def _products(spectra: Array, channel: Array, pilots: Array) -> tuple[Array, Arr
     return (expected.conj() * spectra).sum(axis=0), power(expected).sum(axis=(0, 2))
 
 
-def receive_sounding(samples: Array, request: Sounding) -> Sounded:
+def receive_sounding(samples: Array, request: Sounding, converter_step: float = 0.0) -> Sounded:
+    """`converter_step` is the distance between the receiver's integers, in the samples' unit."""
     centred = without_dc(samples)
     located = locate(centred, request)
     if located is None or not located.found.all():
@@ -111,17 +122,41 @@ def receive_sounding(samples: Array, request: Sounding) -> Sounded:
         raise RadioError(
             f"Only {found} of the sounding's {request.count} frames were found. Run `testbed check` on the link."
         )
-    alignment, noise_power = _align(centred, request, located)
-    return with_reference(
-        samples, sounding_symbols(request), is_sounding_pilot(request), alignment, noise_power, request
-    )
+    symbols, is_pilot = sounding_symbols(request), is_sounding_pilot(request)
+    alignment = _align(centred, request, located, symbols, is_pilot)
+    silence = measure_silence(samples, located.timing, converter_step)
+    sounded = with_reference(samples, symbols, is_pilot, alignment, silence.floor, request)
+    # An echo that comes a whole symbol late looks punctual on the subcarriers, but still sounds in the silence.
+    very_late = min(silence.echo, sounded.distortion_power) / (request.users * sounded.signal_power)
+    return replace(sounded, late_echoes=max(sounded.late_echoes, very_late))
 
 
-def align_signs(signs: Array, request: Sounding) -> Alignment | None:
-    """What a receiver with nothing but signs finds. None if it finds no frame."""
-    centred = without_dc(signs)
+def pilots_in_one_frame(request: Sounding) -> int:
+    """How many of the pilot symbols fit into one frame, beside one group of reference symbols."""
+    return min(request.pilot_symbols, (request.frame.payload_symbols // request.users - 1) * request.users)
+
+
+def first_frame(sounded: Sounded) -> Sounded:
+    """Pilots and reference from the first frame alone, for a channel that does not last through the sounding."""
+    request, centred = sounded.request, without_dc(sounded.samples)
+    assert request
     located = locate(centred, request)
-    return _align(centred, request, located)[0] if located else None
+    assert located
+    groups = min(request.frame.payload_symbols, request.symbols) // request.users
+    spare = groups - pilots_in_one_frame(request) // request.users
+    # Spread evenly around the middle, so that both kinds of symbol see the same mean channel.
+    is_pilot = ~np.isin(np.arange(groups), (2 * np.arange(spare) + 1) * groups // (2 * spare)).repeat(request.users)
+    symbols = sounded.symbols[:, : is_pilot.size]
+    alignment = _align(centred, request, located, symbols, is_pilot)
+    return with_reference(sounded.samples, symbols, is_pilot, alignment, sounded.noise_power, request)
+
+
+def align_like(sounded: Sounded, quantised: Array) -> Alignment | None:
+    """What a receiver finds that has only a quantised copy of the samples. None if it finds no frame."""
+    assert sounded.request
+    centred = without_dc(quantised)
+    located = locate(centred, sounded.request)
+    return _align(centred, sounded.request, located, sounded.symbols, sounded.is_pilot) if located else None
 
 
 def with_reference(
@@ -132,25 +167,47 @@ def with_reference(
     noise_power: float,
     request: Sounding | None = None,
 ) -> Sounded:
-    spectra, users = alignment.spectra(without_dc(samples)), len(symbols)
-    # Two halves, interleaved in time, differ by twice the error of their mean.
-    odd = np.cumsum(~is_pilot[::users]).repeat(users) % 2 == 1
-    channel, first, second = (
-        least_squares(spectra[:, chosen], symbols[:, chosen])
-        for chosen in (~is_pilot, ~is_pilot & odd, ~is_pilot & ~odd)
+    """Measure the channel, and all that it leaves unexplained, on `symbols` of modulus 1 in orthogonal groups."""
+    spectra, users, used = alignment.spectra(without_dc(samples)), len(symbols), symbols[0, 0] != 0
+    reference = least_squares(spectra[:, ~is_pilot], symbols[:, ~is_pilot])
+    received, sent = (each[..., used].reshape(len(each), -1, users, used.sum()) for each in (spectra, symbols))
+    # [group, subcarrier, user, antenna]: each group's own estimate, with 1 / users of the noise.
+    channels = sent.conj().transpose(1, 3, 0, 2) @ received.transpose(1, 3, 2, 0) / users
+    groups, mean = len(channels), channels.mean(axis=0)
+    unexplained = mean_power(channels - mean) * users * groups / (groups - 1)
+    distortion, error = max(unexplained - noise_power, 0), unexplained / float((~is_pilot).sum())
+    # A new frame's preamble leaves a gap between two groups.
+    spacing = np.abs(np.diff(alignment.times[::users]))
+    moved = movement(channels, spacing < spacing.min() + alignment.size)
+    late = 0.0
+    if request:
+        late = min(beyond_prefix(reference, error, numerology(request.frame), alignment.advance), distortion / users)
+    steady = mean_power(mean) - unexplained / is_pilot.size
+    # What moves or comes late is signal all the same, unlike an amplifier's distortion or an interferer.
+    signal = max(steady + (distortion / users if late > 0.5 * distortion / users else moved + late), 1e-20)
+    return Sounded(
+        samples,
+        symbols,
+        is_pilot,
+        alignment,
+        reference,
+        error / signal,
+        signal,
+        # A silence that rounds to zero only bounds the noise, and the symbols may bound it more closely.
+        min(noise_power, unexplained) + 1e-15,
+        request,
+        distortion,
+        moved / signal,
+        late / signal,
+        carries_data=True,
     )
-    error = mean_power(first - second) / 4
-    signal = max(mean_power(channel) - error, 1e-20)
-    level = signal / float(symbols[0, 0].astype(bool).mean())
-    return Sounded(samples, symbols, is_pilot, alignment, channel, error / signal, level, noise_power, request)
 
 
-def _align(centred: Array, request: Sounding, located: Located) -> tuple[Alignment, float]:
-    """Track carrier, clock and phase over the known symbols. Also returns the noise power."""
+def _align(centred: Array, request: Sounding, located: Located, pilots: Array, is_pilot: Array) -> Alignment:
+    """Track carrier, clock and phase over the request's first symbols, `pilots` [user, symbol, FFT bin]."""
     timing, size = located.timing, request.frame.fft_size
     noise_power = mean_power(timing.idle_spectra(centred)[..., timing.plan.used]) + 1e-15
-    pilots, is_pilot = sounding_symbols(request), is_sounding_pilot(request)
-    times = timing.times(timing.plan.windows[TRAINING_SYMBOLS:])[np.argsort(located.indices)].ravel()[: request.symbols]
+    times = timing.times(timing.plan.windows[TRAINING_SYMBOLS:])[np.argsort(located.indices)].ravel()[: is_pilot.size]
     # The capture may begin in mid-period, so the order of arrival is not that of the request.
     order = np.argsort(times)
     elapsed = (times - times.mean()) / request.frame.symbol_length
@@ -167,7 +224,7 @@ def _align(centred: Array, request: Sounding, located: Located) -> tuple[Alignme
     middle = np.abs(np.repeat(elapsed.reshape(-1, request.users)[:, 0], request.users))
     near = ~is_pilot & (middle <= np.sort(middle[~is_pilot])[min(15, (~is_pilot).sum() - 1)])
     channel = reference_from(spectra, near)
-    phases = np.zeros(request.symbols)
+    phases = np.zeros(is_pilot.size)
     for _ in range(2):
         products, strengths = _products(spectra, channel, pilots)
         turning = products[order].sum(axis=1)
@@ -184,7 +241,7 @@ def _align(centred: Array, request: Sounding, located: Located) -> tuple[Alignme
 
     # A fractional delay is left in the channel, so that on a steady link the signs need no interpolation.
     times = times - np.angle(phasor(times).sum()) / (2 * np.pi)
-    return Alignment(times, phases, timing.offset, timing.advance, size), noise_power
+    return Alignment(times, phases, timing.offset, timing.advance, size)
 
 
 def _track(correlations: Array, strengths: Array, noise_power: float) -> Array:

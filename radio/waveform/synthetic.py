@@ -1,6 +1,7 @@
 """An array stacked from soundings at several antenna positions, each beside one antenna that never moved."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import fft, optimize
@@ -26,7 +27,8 @@ def stack(positions: Sequence[Sounded], fixed: int) -> Sounded:
     bodies = fft.ifft(np.concatenate(antennas), norm="ortho")
     alignment = Alignment(size * np.arange(bodies.shape[1]), np.zeros(bodies.shape[1]), 0.0, 0.0, size)
     noise_power = float(np.mean([position.noise_power for position in positions]))
-    return with_reference(bodies.reshape(len(bodies), -1), first.symbols, first.is_pilot, alignment, noise_power)
+    array = with_reference(bodies.reshape(len(bodies), -1), first.symbols, first.is_pilot, alignment, noise_power)
+    return replace(array, late_echoes=float(np.mean([position.late_echoes for position in positions])))
 
 
 def _as_if_sent(spectra: Array, sent: Array, wanted: Array) -> Array:

@@ -86,6 +86,7 @@ def onebit_figures(run: Run) -> Iterator[tuple[str, str, Figure]]:
         "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error, and a "
         "cross a point where the signs did not show every sounding; each one lost counts as 0 dB."
     )
-    yield "nmse", caption, _nmse(run)
-    if "yardsticks" in run:
+    if any(row["nmse_db"] is not None for row in run["points"]):
+        yield "nmse", caption, _nmse(run)
+    if any(row.get("evm_zf_db") is not None for row in run["points"]):
         yield "uplink", "Uncoded QPSK through the one-bit converters. Points without errors are left out.", _uplink(run)

@@ -30,14 +30,15 @@ def _onebit(results: Results) -> Table:
                     "; ".join(text for text, applies in remarks.items() if applies),
                 ]
             )
+    in_one_frame = " of the same frame" * run.get("in_one_frame", False)
     antennas = f"{'a synthetic array of ' * run.get('synthetic_array', False)}{run['antennas']} antennas"
     return Table(
         "One-bit channel estimation",
         ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds", "Remark"],
         rows,
         f"{run['users']} users{' in turn' * run.get('in_turn', False)}, {antennas}, {run['subcarriers']} subcarriers, "
-        f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% bootstrap intervals over "
-        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols, with its own "
+        f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% intervals over "
+        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols{in_one_frame}, with its own "
         f"error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
         f"Synchronisation: {run['synchronisation']}.",
     )
@@ -60,12 +61,19 @@ def _uplink(results: Results) -> Table:
                 rate(point, "ber_zf"),
             ]
             for point in at_own_point(run)
-            if point["evm_zf_db"] is not None
+            if point.get("evm_zf_db") is not None
         ],
         "Uncoded QPSK from all users at once, through the one-bit converters, with 95% intervals."
-        + " The users were recorded apart, and summed at full resolution with each recording's noise." * run["in_turn"],
+        + " The users were recorded apart, and summed at full resolution with each recording's noise."
+        * run.get("in_turn", False),
     )
 
 
 def onebit_tables(results: Results) -> list[Table]:
-    return [_onebit(results), *([_uplink(results)] if "yardsticks" in results["onebit"] else [])]
+    problems = [list(problem) for problem in results["onebit"].get("problems", {}).items()]
+    tables = [
+        Table("Problems of the soundings", ["Problem", "What it means"], problems),
+        _onebit(results),
+        _uplink(results),
+    ]
+    return [table for table in tables if table.rows]

@@ -8,6 +8,7 @@ from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, with_noise
 from testbed.experiments.estimation import soundings
+from testbed.experiments.estimation.faults import check_channel
 from testbed.experiments.estimation.recorded import prepare_recording
 from testbed.experiments.estimation.scores import Score, score_methods, summarise
 from testbed.models.names import look_up
@@ -46,20 +47,23 @@ def run(bench: Bench) -> dict[str, Any]:
     if (config.onebit.pilot_symbols or 0) > recorded or max(config.onebit.pilot_counts or [0]) > recorded:
         raise ConfigError(f"The data has {recorded} pilot symbols. Lower onebit.pilot_symbols and onebit.pilot_counts.")
     main = min(main, recorded)
+    checked = check_channel(draws, main)
+    draws, reference_db = checked.draws, checked.reference_error_db
     signal, noise = np.mean([[draw.signal_power, draw.noise_power] for draw in draws], axis=0).tolist()
     own_snr_db = decibels(signal / noise)
-    reference_db = decibels(float(np.mean([draw.reference_error for draw in draws])))
 
     from_signs = config.onebit.synchronisation == "signs" and draws[0].turns[0].request is not None
 
     # The link's own point comes last, so that its timings hold no start-up.
     sweep = {snr_db: [main] for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB}
-    sweep[own_snr_db] = [*(count for count in counts if count != main and count <= recorded), main]
+    sweep[own_snr_db] = [*(count for count in counts if count != main and count <= draws[0].pilot_symbols), main]
     covariances = [
         stationary_covariance(draw.reference.reshape(-1, size), draw.reference_error * draw.signal_power)
         for draw in draws
     ]
     scores: dict[tuple[float, int], list[dict[str, Score]]] = {}
+    if not checked.is_scored:
+        sweep, scores = {}, {(own_snr_db, main): [dict.fromkeys(config.onebit.methods, Score({}))]}
     for snr_db, index in track([(snr_db, index) for snr_db in sweep for index in range(len(draws))], "Estimating"):
         draw, added = draws[index], signal / 10 ** (snr_db / 10) - noise if snr_db < own_snr_db else 0.0
         samples = [
@@ -67,7 +71,8 @@ def run(bench: Bench) -> dict[str, Any]:
             for place, turn in enumerate(draw.turns)
         ]
         observed = draw.observe(samples, from_signs)
-        prior = Prior(covariances[index], (draw.noise_power + added) / draw.signal_power)
+        # The methods that are told the noise have no model of distortion, so to them it is noise too.
+        prior = Prior(covariances[index], (draw.noise_power + draw.distortion_power + added) / draw.signal_power)
         context = Context(prior, None, config.onebit.networks, config.training.device, bench.seed("networks", index))
         for count in sweep[snr_db]:
             timed = (snr_db, count) == (own_snr_db, main)
@@ -77,7 +82,7 @@ def run(bench: Bench) -> dict[str, Any]:
 
     rows = [
         {"method": name, "snr_db": snr_db, "pilot_symbols": count}
-        | summarise([draw[name] for draw in each if name in draw], reference_db + REFERENCE_MARGIN_DB, config.seed)
+        | summarise([draw[name] for draw in each if name in draw], reference_db + REFERENCE_MARGIN_DB)
         for (snr_db, count), each in sorted(scores.items())
         for name in dict.fromkeys(name for draw in each for name in draw)
     ]
@@ -96,7 +101,10 @@ def run(bench: Bench) -> dict[str, Any]:
             "pilot_symbols": main,
             "draws": len(draws),
             "snr_db": own_snr_db,
+            "distortion_db": decibels(float(np.mean([draw.distortion_power for draw in draws])) / signal),
             "reference_error_db": reference_db,
+            "in_one_frame": checked.in_one_frame,
+            "problems": checked.problems,
             "synchronisation": "signs" if from_signs else "full resolution",
             "in_turn": len(draws[0].turns) > 1,
             "synthetic_array": config.onebit.reference_antenna is not None,

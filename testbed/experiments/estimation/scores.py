@@ -10,7 +10,7 @@ import numpy as np
 from testbed.captures.schema import Array
 from testbed.models import statistics
 from testbed.models.onebit.estimators import BOUND, ESTIMATORS, REFERENCE, UNQUANTISED, run_estimator
-from testbed.models.onebit.scoring import COMBINERS, median_nmse, nmse, uplink
+from testbed.models.onebit.scoring import COMBINERS, mean_interval_db, median_nmse, nmse, uplink
 from testbed.models.onebit.sensing import TooLarge
 from testbed.models.onebit.settings import Context
 from testbed.models.onebit.told import cramer_rao_bound, unquantised
@@ -44,14 +44,17 @@ def score_methods(
         }
     assert context.prior
     prior, reference, signs = context.prior, draw.reference, signs_of(observed.windows)
-    deviation = float(np.sqrt(prior.noise_power * draw.signal_power))
+    told_deviation = float(np.sqrt(prior.noise_power * draw.signal_power))
+    deviation = float(np.sqrt(told_deviation**2 - draw.distortion_power))
     context, scores = replace(context, carrier=observed.carrier, cache={}), {}
 
-    def errors(estimate: Array, knows_scale: bool) -> dict[str, float]:
-        unscaled = {"unscaled": nmse(estimate, reference, deviation)} if knows_scale else {}
+    def errors(estimate: Array, unit: float | None) -> dict[str, float]:
+        unscaled = {"unscaled": nmse(estimate, reference, unit)} if unit else {}
         return {"nmse": nmse(estimate, reference), "median": median_nmse(estimate, reference)} | unscaled
 
     def with_uplink(estimate: Array, ratios: dict[str, float], seconds: float = 0.0) -> Score:
+        if observed.data_spectra is None or observed.data is None:
+            return Score(ratios, seconds=seconds)
         heard = {name: uplink(estimate, observed.data_spectra, observed.data, name) for name in COMBINERS}
         evms = {f"evm_{name}": evm for name, (evm, _) in heard.items()}
         bits = 2 * int(np.count_nonzero(observed.data[:, 0]))
@@ -62,28 +65,28 @@ def score_methods(
         own = replace(context, prior=prior if estimator.told_the_prior else None, cache={} if timed else context.cache)
         started = time.perf_counter()
         estimate = run_estimator(method, signs, observed.pilots, own)
-        seconds = time.perf_counter() - started
-        scores[method] = with_uplink(estimate, errors(estimate, estimator.knows_scale), seconds)
-    scores[REFERENCE] = with_uplink(reference, {})
+        seconds, unit = time.perf_counter() - started, told_deviation if estimator.told_the_prior else deviation
+        scores[method] = with_uplink(estimate, errors(estimate, unit if estimator.knows_scale else None), seconds)
+    # A reference from hardly more symbols than the data would have learned their noise.
+    if observed.data is not None and (~draw.turns[0].is_pilot).sum() > observed.data.shape[1]:
+        scores[REFERENCE] = with_uplink(reference, {})
     with suppress(TooLarge):
         scores[UNQUANTISED] = Score(
-            errors(unquantised(observed.windows / deviation, observed.pilots, prior, context), True)
+            errors(unquantised(observed.windows / told_deviation, observed.pilots, prior, context), told_deviation)
         )
-        scores[BOUND] = Score({"unscaled": cramer_rao_bound(observed.pilots, prior)})
+        # Distortion can be modelled, so only the noise bounds the error.
+        clean = replace(prior, noise_power=deviation**2 / draw.signal_power)
+        scores[BOUND] = Score({"unscaled": cramer_rao_bound(observed.pilots, clean)})
     return scores
 
 
-def summarise(scores: list[Score], near_db: float, seed: int) -> dict[str, Any]:
+def summarise(scores: list[Score], near_db: float) -> dict[str, Any]:
     """One row from each draw's score. The uplink's figures are those of the draws that were found."""
     ratios = {name: [each.ratios[name] for each in scores if name in each.ratios] for name in _RATIOS}
     row: dict[str, Any] = {
         f"{name}_db": decibels(float(np.mean(each))) if each else None for name, each in ratios.items()
     }
-    interval = None
-    if (count := len(ratios["nmse"])) > 1:
-        weights = statistics.resampling_weights(count, np.random.default_rng(seed)) / count
-        interval = statistics.percentile_interval(10 * np.log10(weights @ ratios["nmse"] + 1e-20))
-    row["low_db"], row["high_db"] = interval or (None, None)
+    row["low_db"], row["high_db"] = mean_interval_db(ratios["nmse"]) or (None, None)
     row["near_reference"] = row["nmse_db"] is not None and row["nmse_db"] < near_db
     row["lost_draws"] = sum(each.lost for each in scores)
     heard = [each for each in scores if each.bits]

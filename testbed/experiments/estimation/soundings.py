@@ -134,7 +134,8 @@ def _draws(bench: Bench, captures: Iterable[Capture]) -> list[Draw]:
         if not groups or not capture.request.first_user:
             groups.append([])
         users.append((len(groups[-1]), capture.request.first_user))
-        groups[-1].append(receive_sounding(capture.samples, capture.request))
+        step = 2.0 ** (1 - capture.settings.converter_bits)
+        groups[-1].append(receive_sounding(capture.samples, capture.request, step))
     shapes = {(len(group), len(turn.samples)) for group in groups for turn in group}
     if len(shapes) > 1 or any(place != user for place, user in users):
         raise DataError(
