@@ -1,9 +1,10 @@
-"""Expectation propagation on the exact likelihood of the signs, with a prior that it learns itself.
+"""Expectation propagation on the exact likelihood of the converters' output, with a prior that it learns itself.
 
     signs of (carrier * IFFT(sum over users of pilot * response) + the radios' faults + noise)
 
 The unit is the noise, which is taken to be equally strong at every antenna. The signs and the prior exchange
-Gaussian messages with one variance for each antenna and block of users, so a round costs two FFTs.
+Gaussian messages with one variance for each antenna and block of users, so a round costs two FFTs. Few-bit samples
+differ only in their thresholds, whose distance in units of each antenna's noise is learned along with its gain.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 
 from testbed.captures.schema import Array
 from testbed.models.onebit.gains import even_out, rescale
-from testbed.models.onebit.likelihood import Evidence, evidence
+from testbed.models.onebit.likelihood import Evidence, evidence, intervals_of
 from testbed.models.onebit.profile import DelayProfile, Denoised, likely_delays
 from testbed.models.onebit.radios import Radios
 from testbed.models.onebit.sensing import Sensing
@@ -21,7 +22,7 @@ from testbed.radio.waveform.signals import power
 
 _ROUNDS = 14
 _DAMPING = 0.8
-_FIRST_LESSONS = 14
+_EM_ITERATIONS = 14
 # Signs without a single flip would drive the scale up for ever.
 _MAX_SNR = 3e3
 # The radios' faults wait until the channel has taken all that it can explain.
@@ -29,11 +30,12 @@ _FAULTS_FROM_ROUND = 5
 
 
 def expectation_propagation(signs: Array, pilots: Array, context: Context) -> tuple[Array, Array]:
-    """The posterior's mean and variance, both [user, antenna, subcarrier], in units of the noise."""
+    """The posterior's mean and variance, both [user, antenna, subcarrier].
+
+    They are in the unit of few-bit samples, and for signs in that of the noise.
+    """
     unit = np.sqrt(power(pilots).sum(axis=0).mean())
-    # A converter that is stuck says nothing.
-    signs = signs * (signs != signs[:, :1, :1]).any(axis=(1, 2), keepdims=True)
-    messages = _Messages(signs, Sensing(pilots / unit, context.carrier))
+    messages = _Messages(signs, context.thresholds, Sensing(pilots / unit, context.carrier))
     for done in range(_ROUNDS):
         if done > 1:
             messages.step_in_scale()
@@ -50,7 +52,15 @@ def _each(factors: Array) -> Array:
 class _Messages:
     _denoised: Denoised
 
-    def __init__(self, signs: Array, sensing: Sensing) -> None:
+    def __init__(self, samples: Array, thresholds: Array | None, sensing: Sensing) -> None:
+        # A converter that is stuck says nothing.
+        is_stuck = (samples == samples[:, :1, :1]).all(axis=(1, 2))
+        self._intervals, self._has_levels = intervals_of(samples, thresholds), thresholds is not None
+        self._intervals[0, is_stuck], self._intervals[1, is_stuck] = -np.inf, np.inf
+        levels = np.sqrt(np.where(is_stuck, 1, power(samples).mean(axis=(1, 2)))) if self._has_levels else np.ones(1)
+        signs = samples * _each(~is_stuck / levels)
+        # [antenna]: from the samples' unit to the noise's. At first, signal and noise are taken to be equally strong.
+        self._scales = np.sqrt(2) / levels
         self._signs, self._radios, overlaps = signs, Radios(sensing, len(signs)), sensing.overlaps
         self._profile = DelayProfile(likely_delays(sensing.matched(signs), overlaps), overlaps)
         self._pilot_energies = np.diagonal(overlaps, 0, 1, 2).real.T
@@ -63,7 +73,8 @@ class _Messages:
         )
 
         antennas = len(signs)
-        self._gains, self._scale_doubts = np.ones(antennas), np.ones(antennas)
+        self._gains, self._scale_variances = np.ones(antennas), np.ones(antennas)
+        self._unknowns = np.ones(antennas)
         self._coordinates = np.zeros((self._profile.blocks, antennas, 1))
         self._smooth = np.zeros((len(sensing.pilots), antennas, signs.shape[2]), np.complex64)
         self._fitted = np.zeros_like(signs)
@@ -77,15 +88,18 @@ class _Messages:
 
     def _evidence(self) -> Evidence:
         distortion = self._radios.unexplained * self._snr
-        seen = evidence(self._signs, self._predicted, self._variances + distortion[:, None])
+        seen = evidence(self._intervals, self._predicted, self._variances + distortion[:, None], self._scales)
         # Distortion flips signs too, and more at some antennas than at others, so it blurs what flips say of gains.
-        trust = 1 / (1 + seen.scale_curvatures * distortion**2)
+        # So does the fit's own error, whose power strays from its variance by 1 / sqrt(unknowns) at each antenna.
+        blur = distortion**2 + self._variances.mean(axis=1) ** 2 / (4 * self._unknowns)
+        trust = 1 / (1 + seen.scale_curvatures * blur)
         return replace(seen, scale_slopes=seen.scale_slopes * trust, scale_curvatures=seen.scale_curvatures * trust)
 
     def step_in_scale(self) -> None:
         step = rescale(self._evidence(), self._denoised, self._gains)
         room = min(1.0, _MAX_SNR / (self._snr * step.factors**2 + 1e-9).mean())
-        self._gains, self._scale_doubts, factors = step.gains * room, step.doubts, step.factors * np.sqrt(room)
+        self._gains, self._scale_variances, factors = step.gains * room, step.variances, step.factors * np.sqrt(room)
+        self._scales = self._scales * factors
         self._predicted *= _each(factors)
         self._fitted *= _each(factors)
         self._variances *= factors[:, None] ** 2
@@ -109,7 +123,7 @@ class _Messages:
         self._precisions = self._of_block @ precisions.T
         pulled = self._profile.analyse(matched * (1 + radios.ripple.values.conj())[:, None])
         self._views = self._coordinates + pulled / self._precisions[..., None]
-        for _ in range(done % 2 if done else _FIRST_LESSONS):
+        for _ in range(done % 2 if done else _EM_ITERATIONS):
             self._profile.learn(self._views, self._precisions, self._gains)
         self._denoised = self._profile.denoise(self._views, self._precisions, self._gains)
         self._coordinates, determined = self._denoised.coordinates, self._denoised.determined + spent / len(self._views)
@@ -118,7 +132,7 @@ class _Messages:
             weights = self._precisions[..., None] * self._pilot_energies[:, None]
             left = matched - weights * radios.with_ripple(self._smooth - earlier)
             determined = determined + radios.fit_ripple(left, weights, self._smooth)
-        self._fitted = radios.samples(self._smooth)
+        self._fitted, self._unknowns = radios.samples(self._smooth), 1 + determined.sum(axis=0)
 
         # Each sample's own part in the fit is taken out again.
         leverage = precisions * ((determined / self._precisions).T @ self._of_block) / self._signs.shape[2]
@@ -128,8 +142,10 @@ class _Messages:
 
     def posterior(self) -> tuple[Array, Array]:
         mean, variance = self._profile.posterior(self._views, self._precisions, self._gains)
-        seen = self._evidence()
-        factors, evenness = even_out(seen, self._denoised, self._snr)
+        # Levels show each antenna's scale, which signs leave in doubt.
+        factors, evenness = (
+            (1 / self._scales, 1.0) if self._has_levels else even_out(self._evidence(), self._denoised, self._snr)
+        )
         mean, variance = mean * factors[:, None], variance * factors[:, None] ** 2
-        doubts = (1 - evenness) * self._scale_doubts[:, None] + self._radios.ripple.doubts[:, None]
-        return self._radios.with_ripple(mean), variance + power(mean) * doubts
+        relative = (1 - evenness) * self._scale_variances[:, None] + self._radios.ripple.variances[:, None]
+        return self._radios.with_ripple(mean), variance + power(mean) * relative

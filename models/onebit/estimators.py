@@ -1,31 +1,26 @@
 """The table of one-bit channel estimators. Only networks load torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
 from testbed.models.names import check_new_name, look_up
 from testbed.models.onebit.ep import expectation_propagation
 from testbed.models.onebit.gamp import em_gamp
+from testbed.models.onebit.inputs import check_arrays, converter_output, require_pilots_in
 from testbed.models.onebit.linear import bussgang_least_squares, bussgang_lmmse
 from testbed.models.onebit.near_ml import near_ml
-from testbed.models.onebit.plug_ins import carrier_in, origin_of, plug_in
+from testbed.models.onebit.plug_ins import plug_in
 from testbed.models.onebit.prior import blind_prior
 from testbed.models.onebit.sensing import turned_back
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
-from testbed.radio.waveform.signals import mean_power, power
-from testbed.radio.waveform.sounding import signs_of
-
-# Signs count as noise only if a signal of this share of their power would have stood out by so many deviations.
-_FAINT_SHARE, _CHANCE_DEVIATIONS = 0.0125, 3.5
-_MIN_CONSTANT_SIGNS = 32
+from testbed.radio.waveform.signals import mean_power
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Estimator:
     told_the_prior: bool = False
     """Experiments give it the delay profile and the noise level, measured at full resolution."""
     knows_scale: bool = False
-    """Its estimate is in units of the noise's deviation."""
+    """It models the converter. Its estimate is in the unit of few-bit samples, or of the noise in front of signs."""
 
 
 def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
@@ -44,12 +39,14 @@ def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
 
 
 def _told(estimate: Callable[[Array, Array, Prior, Context], Array]) -> Estimator:
+    """These methods work in units of the noise, to which few-bit samples are brought and back."""
+
     def with_prior(signs: Array, pilots: Array, context: Context) -> Array:
-        if context.prior:
-            return estimate(signs, pilots, context.prior, context)
-        corrected = turned_back(signs, context.carrier)
-        prior = blind_prior(corrected, pilots, bussgang_least_squares(corrected, pilots, context))
-        return estimate(signs, pilots, prior, context)
+        prior = context.prior or blind_prior(turned_back(signs, context.carrier), pilots, context)
+        if context.thresholds is None:
+            return estimate(signs, pilots, prior, context)
+        unit = prior.noise_deviation
+        return estimate(signs / unit, pilots, prior, replace(context, thresholds=context.thresholds / unit)) * unit
 
     return Estimator(with_prior, told_the_prior=True, knows_scale=True)
 
@@ -93,7 +90,13 @@ def register_estimator(name: str, estimate: Callable[..., Array]) -> None:
 
 @overload
 def estimate_channel(
-    signs: ArrayLike, pilots: ArrayLike, method: str = ..., *, seed: int = ..., carrier: ArrayLike | None = ...
+    signs: ArrayLike,
+    pilots: ArrayLike,
+    method: str = ...,
+    *,
+    seed: int = ...,
+    carrier: ArrayLike | None = ...,
+    thresholds: ArrayLike | None = ...,
 ) -> Array: ...
 @overload
 def estimate_channel(
@@ -103,6 +106,7 @@ def estimate_channel(
     *,
     seed: int = ...,
     carrier: ArrayLike | None = ...,
+    thresholds: ArrayLike | None = ...,
     return_variance: Literal[True],
 ) -> tuple[Array, Array]: ...
 def estimate_channel(
@@ -112,6 +116,7 @@ def estimate_channel(
     *,
     seed: int = 0,
     carrier: ArrayLike | None = None,
+    thresholds: ArrayLike | None = None,
     return_variance: bool = False,
 ) -> Array | tuple[Array, Array]:
     """Estimate [user, antenna, subcarrier], up to one real scale, from signs and pilots alone.
@@ -119,60 +124,34 @@ def estimate_channel(
     `signs` is [antenna, symbol, sample] with the prefix removed. `pilots` is [user, symbol, subcarrier],
     in NumPy's FFT order and 0 where unused. `carrier` [symbol, sample] holds the unit phasors by which a carrier
     offset turned the samples before the converter. With `return_variance`, `ep` also gives each value's variance.
+
+    `signs` may also be samples of a few bits. `thresholds`, [threshold] or [antenna, threshold], are those of I and of
+    Q in the samples' unit, and lie halfway between the levels by default. `ep` then answers in the samples' unit.
     """
     signs, pilots = np.asarray(signs), np.asarray(pilots)
-    if signs.ndim != 3 or signs.shape[1:] != pilots.shape[1:] or not signs.size or not pilots.size:
+    turn = None if carrier is None else np.asarray(carrier, np.complex64)
+    check_arrays(signs, pilots, turn)
+    estimator, table = look_up(ESTIMATORS, method, "The method"), None
+    if output := converter_output(signs, turn, thresholds):
+        signs, turn, table = output
+    elif estimator.knows_scale:
         raise DataError(
-            "signs must be [antenna, symbol, sample] and pilots [user, symbol, subcarrier], with the same last two "
-            f"sizes (remove the prefix); got {signs.shape} and {pilots.shape}."
+            f"{method} needs signs or samples of a few bits, as the converters gave them, and these have too many "
+            "levels. Pass their `thresholds`, and a carrier offset as `carrier`; or take their signs."
         )
-    if not all(array.dtype.kind in "iufc" and np.isfinite(array).all() and array.any() for array in (signs, pilots)):
-        raise DataError("signs and pilots must be finite numbers, and not all zero.")
-    if carrier is not None:
-        carrier = np.asarray(carrier, np.complex64)
-        if carrier.shape != signs.shape[1:] or not np.allclose(np.abs(carrier), 1, atol=1e-3):
-            raise DataError(f"carrier must be [symbol, sample] {signs.shape[1:]} of modulus 1; got {carrier.shape}.")
-    if origin := origin_of(signs) if carrier is None else None:
-        signs, carrier = origin[0], origin[1].carrier
-    elif not _are_signs(signs):
-        if (turn := carrier_in(signs)) is None:
-            raise DataError("signs must be the signs of I and Q. Take them first.")
-        signs, carrier = signs_of(signs * turn), turn if carrier is None else turn * carrier
     # Scaled first, so that no level is lost to single precision.
-    peak, signs = np.abs(pilots).max(), signs / np.abs(signs).max()
-    signs = np.ascontiguousarray(signs / np.sqrt(mean_power(signs)), np.complex64)
-    pilots = (pilots / peak).astype(np.complex64)
-    context = Context(seed=seed, carrier=carrier)
-    _require_pilots_in(signs, pilots, context)
+    peak, unit = float(np.abs(pilots).max()), float(np.abs(signs).max())
+    unit *= np.sqrt(mean_power(signs / unit))
+    signs, pilots = np.ascontiguousarray(signs / unit, np.complex64), (pilots / peak).astype(np.complex64)
+    context = Context(seed=seed, carrier=turn, thresholds=None if table is None else table / unit)
+    require_pilots_in(signs, turned_back(signs, turn), pilots)
+    scale = float(1 if table is None else unit) / peak
     if not return_variance:
-        return run_estimator(method, signs, pilots, context) / float(peak)
-    if look_up(ESTIMATORS, method, "The method") is not ESTIMATORS["ep"]:
+        return run_estimator(method, signs, pilots, context) * scale
+    if estimator is not ESTIMATORS["ep"]:
         raise ConfigError(f'{method} gives no variance. Use method="ep".')
     mean, variance = expectation_propagation(signs, pilots, context)
-    return (mean / peak).astype(np.complex64), (variance / peak**2).astype(np.float32)
-
-
-def _are_signs(samples: Array) -> bool:
-    sizes = np.abs([samples.real, samples.imag])
-    return bool(((sizes == 0) | (sizes > 0.999 * sizes.max(axis=(0, 2, 3), keepdims=True))).all())
-
-
-def _require_pilots_in(signs: Array, pilots: Array, context: Context) -> None:
-    """Refuse signs that the pilots explain no better than they would noise, if there are enough to tell."""
-    if signs[0].size >= _MIN_CONSTANT_SIGNS and (signs == signs[:, :1, :1]).all():
-        raise DataError("The signs never change, so the receivers heard nothing. Record them again.")
-    by_subcarrier = pilots.transpose(2, 1, 0)
-    directions, strengths, _ = np.linalg.svd(by_subcarrier, full_matrices=False)
-    spanned, used = strengths > 1e-4 * strengths.max(), by_subcarrier.any(axis=(1, 2))
-    spectra = fft.fft(turned_back(signs, context.carrier), norm="ortho").transpose(2, 1, 0)
-    explained = power(directions.conj().swapaxes(1, 2) @ spectra)[spanned].sum()
-    by_chance = spanned.sum() / (used.sum() * pilots.shape[1])
-    doubt = _CHANCE_DEVIATIONS * np.sqrt(by_chance * (1 - by_chance) / spectra[used].size)
-    if doubt < _FAINT_SHARE * (1 - by_chance) and explained <= (by_chance + doubt) * power(spectra[used]).sum():
-        raise DataError(
-            "The signs show no trace of the pilots, only noise. Check that the two belong together, "
-            "and the timing; pass a carrier offset as `carrier`."
-        )
+    return (mean * scale).astype(np.complex64), (variance * scale**2).astype(np.float32)
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:

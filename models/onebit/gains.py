@@ -29,7 +29,7 @@ class Rescaling:
     """[antenna]: factors on the profile's powers."""
     factors: Array
     """[antenna]: by which to multiply the estimate."""
-    doubts: Array
+    variances: Array
     """[antenna]: the variance of the logarithm of the estimate's scale."""
 
 
@@ -48,8 +48,8 @@ def rescale(seen: Evidence, denoised: Denoised, gains: Array) -> Rescaling:
 
     energies = denoised.energies * gains / new
     steps = (seen.scale_slopes + 2 * (determined - energies)) / (curvatures + 4 * np.maximum(energies, determined))
-    doubts = 1 / (curvatures + 4 / (1 / determined + belief @ _SPREADS[:, 0]))
-    return Rescaling(new, np.exp(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP)), np.minimum(doubts, 1))
+    variances = 1 / (curvatures + 4 / (1 / determined + belief @ _SPREADS[:, 0]))
+    return Rescaling(new, np.exp(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP)), np.minimum(variances, 1))
 
 
 def even_out(seen: Evidence, denoised: Denoised, powers: Array) -> tuple[Array, float]:

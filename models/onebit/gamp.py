@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft, special
 
 from testbed.captures.schema import Array
-from testbed.models.onebit.likelihood import evidence
+from testbed.models.onebit.likelihood import evidence, intervals_of
 from testbed.models.onebit.sensing import Sensing
 from testbed.models.onebit.settings import Context, Prior
 from testbed.radio.waveform.signals import power
@@ -28,12 +28,13 @@ def em_gamp(signs: Array, pilots: Array, prior: Prior, context: Context) -> Arra
     # Taps in the half of the symbol around zero delay, so that unused subcarriers leave them determined.
     taps = np.abs(fft.fftfreq(size)) <= 0.25
     means = smoothed = np.zeros((users, len(signs), size), complex)
-    doubts, slopes, curvature = np.full(users, level), np.zeros_like(signs), 0.0
+    uncertainties, slopes, curvature = np.full(users, level), np.zeros_like(signs), 0.0
     offsets = np.zeros((len(signs), 1, 1), np.complex64)
+    intervals, scale = intervals_of(signs, context.thresholds), np.sqrt(level * prior.noise_power)
     for done in range(_ROUNDS):
-        damping, spread = _DAMPING if done else 1.0, float(doubts @ energies.ravel()) / symbols
+        damping, spread = _DAMPING if done else 1.0, float(uncertainties @ energies.ravel()) / symbols
         expected = sensing.samples(fft.fft2(means, norm="ortho")) + offsets - spread * slopes
-        seen = evidence(signs, expected, np.full(1, spread))
+        seen = evidence(intervals, expected, np.full(1, spread), scale)
         slopes += damping * (seen.slopes - slopes)
         curvature += damping * (float(seen.curvatures.mean()) + 1e-12 - curvature)
         offsets += damping * slopes.mean(axis=(1, 2), keepdims=True) / curvature
@@ -50,8 +51,8 @@ def em_gamp(signs: Array, pilots: Array, prior: Prior, context: Context) -> Arra
         squares = beliefs * (shrinks**2 * power(views) + shrinks * errors)
         means = np.zeros_like(means)
         means[..., taps] = (beliefs * shrinks).sum(axis=0) * views
-        doubts = (squares.sum(axis=0) - power(means[..., taps])).mean(axis=(1, 2)) * taps.mean()
+        uncertainties = (squares.sum(axis=0) - power(means[..., taps])).mean(axis=(1, 2)) * taps.mean()
         shares = beliefs.mean(axis=(1, 2, 3))
         variances = squares.mean(axis=(1, 2, 3)) / (shares + 1e-12)
         variances *= level / taps.mean() / max(shares @ variances, 1e-3 * level)
-    return np.asarray(fft.fft2(means, norm="ortho") / np.sqrt(level * prior.noise_power))
+    return np.asarray(fft.fft2(means, norm="ortho") / scale)

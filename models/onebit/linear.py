@@ -1,4 +1,4 @@
-"""Estimators that treat one-bit quantisation as a gain and uncorrelated distortion (Bussgang)."""
+"""Estimators that treat quantisation as a gain and uncorrelated distortion (Bussgang)."""
 
 import numpy as np
 from scipy import fft, linalg
@@ -7,6 +7,7 @@ from testbed.captures.errors import ConfigError
 from testbed.captures.schema import Array
 from testbed.models.onebit.sensing import Sensing, prior_basis, responses, without_offset
 from testbed.models.onebit.settings import Context, Prior
+from testbed.radio.waveform.quantiser import DISTORTION_SHARES
 from testbed.radio.waveform.signals import power
 
 # The covariance of this many samples takes 1 GB.
@@ -22,16 +23,25 @@ def bussgang_least_squares(signs: Array, pilots: Array, _: Context) -> Array:
 
 
 def bussgang_lmmse(signs: Array, pilots: Array, prior: Prior, context: Context) -> Array:
-    """The best linear estimate, with the signs' exact covariance from the arcsine law."""
+    """The best linear estimate, with the signs' exact covariance from the arcsine law.
+
+    The distortion of finer converters is taken to be white.
+    """
     if pilots[0].size > _MAX_OBSERVATIONS:
         raise ConfigError(f"blmmse takes at most {_MAX_OBSERVATIONS} samples an antenna. Use fewer pilot symbols.")
     basis = prior_basis(prior)
     sensing = Sensing(pilots, context.carrier).matrix(basis)
     signal = power(sensing).sum(axis=1, keepdims=True)
-    sensing /= np.sqrt(signal + max(1, _MIN_NOISE_SHARE * signal.mean()))
+    share = context.distortion_share
+    # Finer converters add less distortion of their own, and so can afford to assume less noise.
+    totals = signal + max(1, _MIN_NOISE_SHARE * share / DISTORTION_SHARES[1] * signal.mean())
+    sensing /= np.sqrt(totals)
     correlation = (sensing @ sensing.conj().T).astype(np.complex128, copy=False)
-    covariance = np.arcsin(correlation.view(float).clip(-1, 1)).view(complex) * (2 / np.pi)
+    if context.thresholds is None:
+        covariance = np.arcsin(correlation.view(float).clip(-1, 1)).view(complex) * (2 / np.pi)
+    else:
+        covariance, signs = correlation * (1 - share), signs / np.sqrt((1 - share) * totals.reshape(signs.shape[1:]))
     np.fill_diagonal(covariance, 1)
     factor = linalg.cho_factor(covariance, check_finite=False)
     weighted = linalg.cho_solve(factor, without_offset(signs).reshape(len(signs), -1).T, check_finite=False)
-    return responses(basis, np.sqrt(2 / np.pi) * weighted.T @ sensing.conj())
+    return responses(basis, np.sqrt(1 - share) * weighted.T @ sensing.conj())

@@ -23,7 +23,7 @@ _DEAD = 1e-5
 _PARTING, _RETURN = 0.7, 0.1
 
 
-def likely_delays(matched: Array, overlaps: Array, paths: int = 64) -> Array:
+def likely_delays(matched: Array, overlaps: Array, paths: int = 256) -> Array:
     """A grid of about so many delays, in samples, around those at which the pilots' matched filter stands out.
 
     `matched` [user, antenna, subcarrier] is that of samples whose noise has a power of 1 at most.

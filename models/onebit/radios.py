@@ -27,7 +27,7 @@ class _Unknowns:
     """[kind, member]. The members of a kind share one prior."""
 
     values: Array
-    doubts: Array
+    variances: Array
 
     @classmethod
     def of(cls, *shape: int, dtype: type = np.complex64) -> "_Unknowns":
@@ -35,7 +35,7 @@ class _Unknowns:
 
     @property
     def mean_square(self) -> float:
-        return float((power(self.values) + self.doubts).sum()) / max(self.values.size, 1)
+        return float((power(self.values) + self.variances).sum()) / max(self.values.size, 1)
 
     def update(self, slopes: Array, information: Array, largest: float = _LARGEST) -> Array:
         """One Newton step, which is returned."""
@@ -45,7 +45,7 @@ class _Unknowns:
         strengths = np.clip(excess - 1.5 / np.sqrt(total), 0, largest)
         step = (_DAMPING * (views * strengths / (strengths + errors) - self.values)).astype(self.values.dtype)
         self.values = self.values + step
-        self.doubts = errors * strengths / (strengths + errors)
+        self.variances = errors * strengths / (strengths + errors)
         return np.asarray(step)
 
 
@@ -125,7 +125,7 @@ class Radios:
             self._nominal.pilots + np.einsum("jk,jktn->ktn", self._distortion.values, self._products),
             self._carrier * phasor(self._turn(self._phases.values, self._wander.values) / (2 * np.pi)),
         )
-        real_unknowns = (self._phases.doubts @ by_symbol + self._wander.doubts @ by_cosine).item()
+        real_unknowns = (self._phases.variances @ by_symbol + self._wander.variances @ by_cosine).item()
         return np.asarray(real_unknowns * information.sum(axis=1) / (by_symbol.sum() + 1e-30))
 
     def _turn(self, phases: Array, wander: Array) -> Array:
@@ -140,7 +140,7 @@ class Radios:
         """
         information = weights * power(smooth)
         self.ripple.update((matched * smooth.conj()).sum(axis=1), information.sum(axis=1))
-        return np.asarray((information * self.ripple.doubts[:, None]).sum(axis=2))
+        return np.asarray((information * self.ripple.variances[:, None]).sum(axis=2))
 
 
 def _distortion_products(pilots: Array) -> Array:

@@ -1,10 +1,12 @@
 """Settings of the one-bit estimators."""
 
+import math
 from dataclasses import dataclass, field
 
 from pydantic import Field
 
 from testbed.captures.schema import Array, Schema
+from testbed.radio.waveform.quantiser import DISTORTION_SHARES
 
 # An error within this of the reference channel's own says more of the reference than of the estimator.
 REFERENCE_MARGIN_DB = 6.0
@@ -37,6 +39,8 @@ class Prior:
     """[subcarrier, subcarrier] of each link's response, with a mean diagonal of 1."""
     noise_power: float
     """On the same scale, so 1 / SNR."""
+    noise_deviation: float = 1.0
+    """The noise's root mean square in the unit of few-bit samples. Signs have no unit."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,9 @@ class Context:
     """Lets stage two reuse stage one's result for the same signs."""
     thresholds: Array | None = None
     """[antenna, threshold] of I and of Q in rising order, in the samples' unit. None for signs."""
+
+    @property
+    def distortion_share(self) -> float:
+        """What a linear model leaves unexplained of the converters' power, if their gain is well set (Bussgang)."""
+        levels = 2 if self.thresholds is None else self.thresholds.shape[1] + 1
+        return DISTORTION_SHARES[min(round(math.log2(levels)), max(DISTORTION_SHARES))]

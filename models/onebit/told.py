@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from testbed.captures.schema import Array
-from testbed.models.onebit.likelihood import mills_ratio
+from testbed.models.onebit.likelihood import intervals_of, mills_ratio
 from testbed.models.onebit.sensing import Sensing, prior_basis, responses, with_offset_column
 from testbed.models.onebit.settings import Context, Prior
 from testbed.radio.waveform.signals import power
@@ -13,17 +13,29 @@ _ROUNDS, _DAMPING, _SETTLED = 60, 0.7, 1e-6
 
 
 def full_ep(signs: Array, pilots: Array, prior: Prior, context: Context) -> Array:
-    """Expectation propagation with a variance for every sign, and each antenna's whole posterior covariance."""
+    """Expectation propagation with a variance for every sample, and each antenna's whole posterior covariance."""
     basis = prior_basis(prior)
     matrix = with_offset_column(Sensing(pilots, context.carrier).matrix(basis))
     # Acts on (Re, Im) pairs of unit variance, and gives (I, Q) pairs with noise of unit variance.
     real = np.stack([matrix.conj().view(float), (1j * matrix.conj()).view(float)], axis=1).reshape(2 * len(matrix), -1)
-    means = [_posterior_mean(real, np.sign(antenna.view(np.float32).ravel())) for antenna in signs]
+    intervals = np.sqrt(2) * intervals_of(signs, context.thresholds).reshape(2, len(signs), -1).swapaxes(0, 1)
+    means = [_posterior_mean(real, each) for each in intervals]
     return responses(basis, np.array(means).view(complex)[:, :-1] / np.sqrt(2))
 
 
-def _posterior_mean(matrix: Array, signs: Array) -> Array:
-    rows = (matrix * signs[:, None])[(signs != 0) & matrix.any(axis=1)]
+def interval_derivatives(over: Array, under: Array) -> tuple[Array, Array]:
+    """Slope and negated curvature of log P by the mean, which lies so many deviations over and under the two ends."""
+    near, far = np.minimum(over, under), -np.minimum(np.maximum(over, under), 1e30)
+    at_near, densities = mills_ratio(near), np.exp((near - far) * (near + far) / 2)
+    if densities.any():
+        at_near /= 1 - densities * at_near / mills_ratio(far)
+    slopes = at_near * (1 - densities)
+    return np.sign(under - over) * slopes, slopes**2 + at_near * (near - far * densities)
+
+
+def _posterior_mean(matrix: Array, intervals: Array) -> Array:
+    informative = np.isfinite(intervals).any(axis=0) & matrix.any(axis=1)
+    rows, (lower, upper) = matrix[informative], intervals[:, informative]
     precisions, shifts, mean = np.zeros(len(rows)), np.zeros(len(rows)), np.zeros(matrix.shape[1])
     root: Array = np.eye(matrix.shape[1])
     for _ in range(_ROUNDS):
@@ -31,11 +43,11 @@ def _posterior_mean(matrix: Array, signs: Array) -> Array:
         variances = np.vecdot(whitened, whitened)
         spreads = variances / (1 - variances * precisions)
         centres = spreads * (rows @ mean / variances - shifts)
-        margins = centres / np.sqrt(1 + spreads)
-        ratios = mills_ratio(margins)
-        bends = ratios * (ratios + margins) / (1 + spreads)
+        deviations = np.sqrt(1 + spreads)
+        slopes, bends = interval_derivatives((centres - lower) / deviations, (upper - centres) / deviations)
+        bends /= 1 + spreads
         precisions += _DAMPING * (bends / (1 - spreads * bends) - precisions)
-        shifts += _DAMPING * ((centres * bends + ratios / np.sqrt(1 + spreads)) / (1 - spreads * bends) - shifts)
+        shifts += _DAMPING * ((centres * bends + slopes / deviations) / (1 - spreads * bends) - shifts)
         weighted = rows * np.sqrt(precisions.clip(0))[:, None]
         root = linalg.inv(linalg.cholesky(weighted.T @ weighted + np.eye(len(mean))))
         mean, earlier = root @ (shifts @ rows @ root), mean

@@ -1,4 +1,4 @@
-"""What an array with one-bit converters sees of a sounding. The signs are those of the raw samples."""
+"""What an array with converters of a few bits sees of a sounding. It is the raw samples that are quantised."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,8 @@ from scipy import fft
 
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.sounding import Alignment, Sounded, align_like, signs_of
+from testbed.radio.waveform.quantiser import Quantiser
+from testbed.radio.waveform.sounding import Alignment, Sounded, align_like
 
 # Reference symbols that also serve as uplink data.
 _DATA_SYMBOLS = 64
@@ -22,8 +23,9 @@ class Observed:
     """[user, symbol, FFT bin], with each symbol's timing in it."""
     carrier: Array
     """[symbol, sample]"""
+    quantiser: Quantiser
     data_spectra: Array | None = None
-    """[antenna, symbol, FFT bin] of the signs of further symbols, which all users sent at once. None without data."""
+    """[antenna, symbol, FFT bin] of further quantised symbols, which all users sent at once. None without data."""
     data: Array | None = None
     """[user, symbol, FFT bin]: what those held."""
 
@@ -63,11 +65,16 @@ class Draw:
     def reference_error(self) -> float:
         return float(np.mean([turn.reference_error * turn.signal_power for turn in self.turns])) / self.signal_power
 
-    def observe(self, samples: Sequence[Array], from_signs: bool) -> Observed | None:
+    def observe(self, samples: Sequence[Array], from_signs: bool, bits: int = 1) -> Observed | None:
         """From each turn's samples, or a noisier copy of them. None if the signs do not show the frames."""
-        alignments = []
+        # Another testbed's recording may be mostly silence, so there the gain is set on the symbols alone.
+        heard = [
+            raw if turn.request else turn.alignment.uncorrected(raw)[0]
+            for turn, raw in zip(self.turns, samples, strict=True)
+        ]
+        quantiser, alignments = Quantiser.with_gain_control(bits, np.concatenate(heard, axis=1)), []
         for turn, raw in zip(self.turns, samples, strict=True):
-            found = align_like(turn, signs_of(raw)) if from_signs and turn.request else turn.alignment
+            found = align_like(turn, quantiser(raw)) if from_signs and turn.request else turn.alignment
             if found is None:
                 return None
             alignments.append(found.anchored_like(turn.alignment))
@@ -84,16 +91,19 @@ class Draw:
         pilots = np.zeros((len(self.reference), *timing.shape), np.complex64)
         for index, turn in enumerate(self.turns):
             pilots[index::count, index::count] = turn.symbols[:, turn.is_pilot]
-        data = self._data(samples, alignments) if self.turns[0].carries_data else ()
-        return Observed(windows, pilots * timing, carrier, *data)
+        data = self._data(samples, alignments, quantiser) if self.turns[0].carries_data else ()
+        return Observed(windows, pilots * timing, carrier, quantiser, *data)
 
-    def _data(self, samples: Sequence[Array], alignments: Sequence[Alignment]) -> tuple[Array, Array]:
+    def _data(
+        self, samples: Sequence[Array], alignments: Sequence[Alignment], quantiser: Quantiser
+    ) -> tuple[Array, Array]:
         chosen = np.flatnonzero(~self.turns[0].is_pilot)[:_DATA_SYMBOLS]
         data = np.concatenate([turn.symbols[:, chosen] for turn in self.turns])
         if len(self.turns) == 1:
-            return alignments[0].only(chosen).spectra(without_dc(signs_of(samples[0]))), data
+            return alignments[0].only(chosen).spectra(without_dc(quantiser(samples[0]))), data
         # Signs do not add, so users who were recorded apart meet at full resolution.
         together = np.sum(
             [each.only(chosen).spectra(without_dc(raw)) for raw, each in zip(samples, alignments, strict=True)], axis=0
         )
-        return fft.fft(signs_of(fft.ifft(together)), norm="ortho"), data
+        together = fft.ifft(together)
+        return fft.fft(Quantiser.with_gain_control(quantiser.bits, together)(together), norm="ortho"), data

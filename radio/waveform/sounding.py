@@ -17,12 +17,6 @@ from testbed.radio.waveform.synchronisation import Located, locate, spectra_at, 
 from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
 
-def signs_of(samples: Array) -> Array:
-    """(sign Re + j sign Im) / sqrt(2). A converter's zero lies between the two signs, and stays zero."""
-    parts = np.sign(np.ascontiguousarray(samples, np.complex64).view(np.float32))
-    return np.asarray(parts * np.float32(np.sqrt(0.5))).view(np.complex64)
-
-
 @dataclass(frozen=True)
 class Alignment:
     """Where symbols lie in raw samples, and how the carrier has turned them."""

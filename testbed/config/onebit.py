@@ -14,6 +14,8 @@ PAPER_USERS, PAPER_ANTENNAS, PAPER_PILOTS = 4, 16, 20
 class OneBitSettings(Schema):
     methods: Names = Field(["ep", "full-ep", "near-ml", "gamp", "blmmse", "bussgang-ls", "stage-one", "two-stage"])
     """The estimators to compare."""
+    bits: int = Field(1, ge=1, le=4)
+    """Width of the converters, for I and for Q. Above one bit, each antenna has a gain control."""
     pilot_symbols: int | None = Field(None, ge=1, le=4096)
     """A multiple of the number of users. By default, the first that reaches 20."""
     pilot_counts: Annotated[list[Annotated[int, Field(ge=1, le=4096)]], AfterValidator(each_once)] | None = None

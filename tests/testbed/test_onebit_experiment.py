@@ -8,7 +8,8 @@ from rigs import radio_config, receiver, transmitter
 import testbed
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.radio.waveform.one_bit import Draw
-from testbed.radio.waveform.sounding import receive_sounding, signs_of
+from testbed.radio.waveform.quantiser import signs_of
+from testbed.radio.waveform.sounding import receive_sounding
 
 QUICK = {"onebit.methods": ["ep"], "onebit.draws": 2, "onebit.snr_db": [], "onebit.pilot_counts": [], "sim.snr_db": 10}
 FADING = {"sim.channel": "epa", "sim.redraw": "capture", "onebit.all_subcarriers": False}

@@ -28,10 +28,10 @@ def forget_registered_estimators():
     estimators.ESTIMATORS.update(known)
 
 
-def onebit(settings, **inputs):
+def onebit(settings, out="run", **inputs):
     """The results alone, since drawing the report takes longer than making them."""
     config = testbed.load_config(testbed.load_config(ONE_POINT), settings)
-    return execute("onebit", prepare("onebit", config, inputs), inputs, Path("run"))
+    return execute("onebit", prepare("onebit", config, inputs), inputs, Path(out))
 
 
 def with_rounding_db(bits, level_dbfs=-22, users=2):
@@ -149,10 +149,10 @@ def test_signs_that_were_turned_back_lose_nothing(rng):
 
 @pytest.mark.parametrize(("count", "scatter_db"), [(2, 0.5), (4, 0.5), (4, 3), (16, 3)])
 def test_the_interval_holds_the_mean_of_errors_that_scatter_by_factors(count, scatter_db, rng):
-    errors = 10 ** (rng.normal(-30, scatter_db, (1000, count)) / 10)
+    errors = 10 ** (rng.normal(-30, scatter_db, (4000, count)) / 10)
     mean_db = -30 + np.log(10) / 20 * scatter_db**2
     low, high = np.transpose([mean_interval_db(each) for each in errors])
-    assert 0.925 < np.mean((low <= mean_db) & (mean_db <= high)) < 0.98
+    assert 0.93 < np.mean((low <= mean_db) & (mean_db <= high)) < 0.98
 
 
 def test_intervals_through_the_station_cover(monkeypatch):
@@ -161,3 +161,20 @@ def test_intervals_through_the_station_cover(monkeypatch):
 
     small = {"radio.tx.channels": [0, 1], "radio.rx.channels": [0, 1], "onebit.pilot_symbols": 8}
     assert held_by_method("epa", 12, small).mean() >= 20 / 24
+
+
+@pytest.mark.parametrize("array", [{"sim.preset": "epa"}, {"sim.preset": "pluto-pair", "sim.user_clocks_ppm": [0, 9]}])
+def test_more_bits_give_every_estimator_and_the_uplink_more(array):
+    testbed.register_estimator("two", lambda signs, pilots: testbed.estimate_channel(signs, pilots))
+    testbed.register_estimator("all", testbed.estimate_channel)
+    settings = array | {
+        "sim.snr_db": 10,
+        "onebit.methods": ["ep", "two", "all", "blmmse"],
+        "radio.rx.channels": range(4),
+    }
+    one, three = (onebit(settings | {"onebit.bits": bits}, out=f"bits{bits}")["onebit"]["points"] for bits in (1, 3))
+    assert [row["nmse_db"] for row in three[1:3]] == pytest.approx([three[0]["nmse_db"]] * 2, abs=0.02)
+    assert three[0]["unscaled_db"] == pytest.approx(three[0]["nmse_db"], abs=0.5)
+    for coarse, fine in zip(one, three, strict=True):
+        assert fine["nmse_db"] < coarse["nmse_db"] - 3
+        assert fine["evm_zf_db"] < coarse["evm_zf_db"] - 1

@@ -70,9 +70,10 @@ def run(bench: Bench) -> dict[str, Any]:
             with_noise(turn.samples, added, bench.seed("added noise", index, place))
             for place, turn in enumerate(draw.turns)
         ]
-        observed = draw.observe(samples, from_signs)
+        observed = draw.observe(samples, from_signs, config.onebit.bits)
         # The methods that are told the noise have no model of distortion, so to them it is noise too.
-        prior = Prior(covariances[index], (draw.noise_power + draw.distortion_power + added) / draw.signal_power)
+        told_noise = draw.noise_power + draw.distortion_power + added
+        prior = Prior(covariances[index], told_noise / draw.signal_power, told_noise**0.5)
         context = Context(prior, None, config.onebit.networks, config.training.device, bench.seed("networks", index))
         for count in sweep[snr_db]:
             timed = (snr_db, count) == (own_snr_db, main)
@@ -95,6 +96,7 @@ def run(bench: Bench) -> dict[str, Any]:
             for method in config.onebit.methods
         },
         "onebit": {
+            "bits": config.onebit.bits,
             "users": users,
             "antennas": antennas,
             "subcarriers": int(draws[0].reference.any(axis=(0, 1)).sum()),

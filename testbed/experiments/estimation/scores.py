@@ -16,7 +16,6 @@ from testbed.models.onebit.settings import Context
 from testbed.models.onebit.told import cramer_rao_bound, unquantised
 from testbed.radio.waveform.one_bit import Draw, Observed
 from testbed.radio.waveform.signals import decibels
-from testbed.radio.waveform.sounding import signs_of
 
 _RATIOS = ("nmse", "median", "unscaled", *(f"evm_{combiner}" for combiner in COMBINERS))
 
@@ -43,10 +42,10 @@ def score_methods(
             for method in methods
         }
     assert context.prior
-    prior, reference, signs = context.prior, draw.reference, signs_of(observed.windows)
-    told_deviation = float(np.sqrt(prior.noise_power * draw.signal_power))
+    prior, reference, signs = context.prior, draw.reference, observed.quantiser(observed.windows)
+    told_deviation, thresholds = prior.noise_deviation, observed.quantiser.thresholds
     deviation = float(np.sqrt(told_deviation**2 - draw.distortion_power))
-    context, scores = replace(context, carrier=observed.carrier, cache={}), {}
+    context, scores = replace(context, carrier=observed.carrier, thresholds=thresholds, cache={}), {}
 
     def errors(estimate: Array, unit: float | None) -> dict[str, float]:
         unscaled = {"unscaled": nmse(estimate, reference, unit)} if unit else {}
@@ -66,6 +65,7 @@ def score_methods(
         started = time.perf_counter()
         estimate = run_estimator(method, signs, observed.pilots, own)
         seconds, unit = time.perf_counter() - started, told_deviation if estimator.told_the_prior else deviation
+        unit = unit if thresholds is None else 1.0
         scores[method] = with_uplink(estimate, errors(estimate, unit if estimator.knows_scale else None), seconds)
     # A reference from hardly more symbols than the data would have learned their noise.
     if observed.data is not None and (~draw.turns[0].is_pilot).sum() > observed.data.shape[1]:
@@ -76,7 +76,8 @@ def score_methods(
         )
         # Distortion can be modelled, so only the noise bounds the error.
         clean = replace(prior, noise_power=deviation**2 / draw.signal_power)
-        scores[BOUND] = Score({"unscaled": cramer_rao_bound(observed.pilots, clean)})
+        if thresholds is None:
+            scores[BOUND] = Score({"unscaled": cramer_rao_bound(observed.pilots, clean)})
     return scores
 
 
