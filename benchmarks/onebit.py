@@ -1,4 +1,4 @@
-"""The accuracy, time and memory of `ep`: `python benchmarks/onebit.py [epa|measured|radios|scaling]...`."""
+"""The accuracy, time and memory of `ep`: `python benchmarks/onebit.py [epa|bits|measured|radios|scaling]...`."""
 
 import os
 
@@ -16,26 +16,32 @@ import testbed
 from testbed.models.onebit.estimators import run_estimator
 from testbed.models.onebit.scoring import nmse
 from testbed.models.onebit.settings import Context, Prior
+from testbed.radio.waveform.quantiser import Quantiser
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
-from helpers import ROOT, db
-from sounding_model import epa_channel, orthogonal_pilots, signs_through
+from helpers import ROOT, db, noise
+from sounding_model import epa_channel, orthogonal_pilots, samples_through, signs_through
 
 DRAWS = 24
 
 
-def compare(name, draw_channel, snrs_db):
+def compare(name, draw_channel, snrs_db, bits=1, draws=DRAWS):
     """`ep` beside full EP that is told the covariance and the noise."""
     cells = []
     for snr_db in snrs_db:
         errors = []
-        for draw in range(DRAWS):
+        for draw in range(draws):
             rng = np.random.default_rng([2027, draw, snr_db + 100])
             channel, covariance = draw_channel(rng)
             pilots = orthogonal_pilots(rng, len(channel)) * channel.any(axis=(0, 1))
-            signs = signs_through(rng, channel, pilots, snr_db)
-            told = run_estimator("full-ep", signs, pilots, Context(Prior(covariance, 10 ** (-snr_db / 10))))
-            errors.append([nmse(testbed.estimate_channel(signs, pilots), channel), nmse(told, channel)])
+            clean, deviation = samples_through(channel, pilots), 10 ** (-snr_db / 20)
+            received = clean + deviation * noise(rng, *clean.shape)
+            quantiser = Quantiser.with_gain_control(bits, received)
+            samples, thresholds = quantiser(received), quantiser.thresholds
+            context = Context(Prior(covariance, deviation**2, deviation), thresholds=thresholds)
+            told = run_estimator("full-ep", samples, pilots, context)
+            untold = testbed.estimate_channel(samples, pilots, thresholds=thresholds)
+            errors.append([nmse(untold, channel), nmse(told, channel)])
         cells.append("{:.1f} / {:.1f}".format(*db(np.mean(errors, axis=0))))
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
@@ -45,6 +51,11 @@ def epa():
         compare(
             f"EPA, {rate / 1e6:g} MS/s", lambda rng, rate=rate: epa_channel(rng, 4, 16, 64, rate), range(-10, 21, 5)
         )
+
+
+def bits():
+    for width in (1, 2, 3, 4):
+        compare(f"{width}", epa_channel, (0, 10, 20, 30), width, draws=8)
 
 
 def centred(responses):
@@ -117,5 +128,5 @@ def scaling():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["epa", "measured", "radios", "scaling"]:
+    for name in sys.argv[1:] or ["epa", "bits", "measured", "radios", "scaling"]:
         globals()[name]()

@@ -5,9 +5,9 @@ import numpy as np
 import testbed
 
 
-def windowed(signs, pilots):
+def windowed(signs, pilots, carrier):
     """Least squares, keeping only the delays near the strongest."""
-    taps = np.fft.ifft(testbed.estimate_channel(signs, pilots, method="bussgang-ls"))
+    taps = np.fft.ifft(testbed.estimate_channel(signs, pilots, method="bussgang-ls", carrier=carrier))
     profile = np.mean(np.abs(taps) ** 2, axis=(0, 1))
     return np.fft.fft(taps * (profile > 2 * np.median(profile)))
 

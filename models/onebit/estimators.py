@@ -1,6 +1,6 @@
 """The table of one-bit channel estimators. Only networks load torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, overload
 
@@ -31,6 +31,8 @@ class Estimator:
     """Experiments give it the delay profile and the noise level, measured at full resolution."""
     knows_scale: bool = False
     """It models the converter. Its estimate is in the unit of few-bit samples, or of the noise in front of signs."""
+    refine: Callable[[Array, Sequence[Context]], Array] | None = None
+    """A second stage, which takes the estimates of many soundings at once, stacked."""
 
 
 def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
@@ -57,12 +59,13 @@ def _stage_one(signs: Array, pilots: Array, context: Context) -> Array:
     return stage_one(signs, pilots, context)
 
 
-def _two_stage(signs: Array, pilots: Array, context: Context) -> Array:
+def _stage_two(estimates: Array, contexts: Sequence[Context]) -> Array:
     from testbed.models.onebit.two_stage import stage_two
 
-    return stage_two(_stage_one(signs, pilots, context), context)
+    return stage_two(estimates, contexts)
 
 
+_STAGE_ONE = _plain(_stage_one)
 ESTIMATORS = {
     "ep": Estimator(lambda *given: expectation_propagation(*given)[0], knows_scale=True),
     "full-ep": _told(full_ep),
@@ -70,8 +73,8 @@ ESTIMATORS = {
     "gamp": _told(em_gamp),
     "blmmse": _told(bussgang_lmmse),
     "bussgang-ls": _plain(bussgang_least_squares),
-    "stage-one": _plain(_stage_one),
-    "two-stage": _plain(_two_stage),
+    "stage-one": _STAGE_ONE,
+    "two-stage": replace(_STAGE_ONE, refine=_stage_two),
 }
 _BUILT_IN = tuple(ESTIMATORS)
 # Shown beside the methods.
@@ -155,6 +158,12 @@ def estimate_channel(
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:
+    estimate, refine = first_stage(method, signs, pilots, context), ESTIMATORS[method].refine
+    return np.asarray(refine(estimate[None], [context])[0], np.complex64) if refine else estimate
+
+
+def first_stage(method: str, signs: Array, pilots: Array, context: Context) -> Array:
+    """The method's estimate, before any `refine`."""
     estimate = np.asarray(look_up(ESTIMATORS, method, "The method").estimate(signs, pilots, context), np.complex64)
     if estimate.shape != (expected := (len(pilots), len(signs), pilots.shape[2])) or not np.isfinite(estimate).all():
         raise DataError(f"{method} must return finite [user, antenna, subcarrier] {expected}; got {estimate.shape}.")

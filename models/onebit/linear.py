@@ -10,7 +10,7 @@ from testbed.models.onebit.settings import Context, Prior
 from testbed.radio.waveform.quantiser import DISTORTION_SHARES
 from testbed.radio.waveform.signals import power
 
-# The covariance of this many samples takes 1 GB.
+# The covariance of this many samples takes half a gigabyte.
 _MAX_OBSERVATIONS = 8192
 # Assuming less noise than this share of the signal would amplify every small error in timing, phase or prior.
 _MIN_NOISE_SHARE = 0.05
@@ -36,9 +36,10 @@ def bussgang_lmmse(signs: Array, pilots: Array, prior: Prior, context: Context) 
     # Finer converters add less distortion of their own, and so can afford to assume less noise.
     totals = signal + max(1, _MIN_NOISE_SHARE * share / DISTORTION_SHARES[1] * signal.mean())
     sensing /= np.sqrt(totals)
-    correlation = (sensing @ sensing.conj().T).astype(np.complex128, copy=False)
+    sensing = sensing.astype(np.complex64)
+    correlation = sensing @ sensing.conj().T
     if context.thresholds is None:
-        covariance = np.arcsin(correlation.view(float).clip(-1, 1)).view(complex) * (2 / np.pi)
+        covariance = np.arcsin(correlation.view(np.float32).clip(-1, 1)).view(np.complex64) * (2 / np.pi)
     else:
         covariance, signs = correlation * (1 - share), signs / np.sqrt((1 - share) * totals.reshape(signs.shape[1:]))
     np.fill_diagonal(covariance, 1)

@@ -63,8 +63,8 @@ def uplink(estimate: Array, spectra: Array, sent: Array, combiner: str) -> tuple
     else:
         weights = channel.conj().swapaxes(1, 2) / (power(channel).sum(axis=1)[..., None] + 1e-300)
     # [subcarrier, user, symbol], turned so that what was sent is 1.
-    heard = (weights @ spectra[..., used].transpose(2, 0, 1)) * sent[..., used].transpose(2, 0, 1).conj()
+    combined = (weights @ spectra[..., used].transpose(2, 0, 1)) * sent[..., used].transpose(2, 0, 1).conj()
     # Each user has a gain control, which is set to make the error smallest.
-    gains = np.maximum(heard.real.mean(axis=(0, 2)), 0) / (power(heard).mean(axis=(0, 2)) + 1e-300)
-    wrong = (heard.real <= heard.imag).astype(int) + (heard.real < -heard.imag)
-    return float(power(heard * gains[:, None] - 1).mean()), wrong.sum(axis=(0, 1))
+    gains = np.maximum(combined.real.mean(axis=(0, 2)), 0) / (power(combined).mean(axis=(0, 2)) + 1e-300)
+    wrong = (combined.real <= combined.imag).astype(int) + (combined.real < -combined.imag)
+    return float(power(combined * gains[:, None] - 1).mean()), wrong.sum(axis=(0, 1))

@@ -51,8 +51,6 @@ class Context:
     networks: NetworkSettings = field(default_factory=NetworkSettings)
     device: str = "auto"
     seed: int = 0
-    cache: dict[str, Array] = field(default_factory=dict)
-    """Lets stage two reuse stage one's result for the same signs."""
     thresholds: Array | None = None
     """[antenna, threshold] of I and of Q in rising order, in the samples' unit. None for signs."""
 

@@ -1,6 +1,7 @@
-"""The two-stage networks of Balevi and Andrews. Each stage trains all of its networks as one batch."""
+"""The two-stage networks of Balevi and Andrews. Each stage trains many networks at once, as a batch."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,8 @@ from testbed.radio.waveform.signals import mean_power, power
 _RANDOM_PILOTS = 256
 # With gradients and Adam's state, this many take 4 GB.
 _MAX_WEIGHTS = 2**28
+# Stage one waits for memory, unless it trains no more weights at a time than stay in a processor's cache.
+_CACHED_WEIGHTS = 2**18
 
 
 def _stacked(values: Array, device: torch.device) -> Tensor:
@@ -32,13 +35,11 @@ def _layer(count: int, inputs: int, outputs: int, device: torch.device) -> list[
     """Weights and biases of `count` independent linear layers, drawn as torch draws one."""
     bound = 1 / math.sqrt(inputs)
     shapes = [(count, inputs, outputs), (count, 1, outputs)]
-    return [torch.empty(shape, device=device).uniform_(-bound, bound).requires_grad_() for shape in shapes]
+    return [torch.empty(shape, device=device).uniform_(-bound, bound) for shape in shapes]
 
 
 def stage_one(signs: Array, pilots: Array, context: Context) -> Array:
     """For each user and antenna, a network learns to map a pilot symbol x to diag(F r x^H)."""
-    if "stage-one" in context.cache:
-        return context.cache["stage-one"]
     (users, symbols, size), antennas = pilots.shape, len(signs)
     if users * antennas * 32 * size**2 > _MAX_WEIGHTS:
         raise ConfigError(
@@ -58,66 +59,101 @@ def stage_one(signs: Array, pilots: Array, context: Context) -> Array:
             nn.init.zeros_(tensor)
         fresh = torch.randn(_RANDOM_PILOTS // 2, 2 * size, device=device).sign() * math.sqrt(0.5)
 
-    def predict(values: Tensor) -> Tensor:
-        for depth, (weights, biases) in enumerate(layers):
-            values = torch.baddbmm(biases, values.relu() if depth else values, weights)
+    # Each random pilot comes with its negative, which cancels the odd part of the output exactly.
+    fresh, means = torch.cat([fresh, -fresh]), []
+    count = max(1, _CACHED_WEIGHTS // (32 * size**2)) if device.type == "cpu" else len(targets)
+    for first in range(0, len(targets), count):
+        some = slice(first, first + count)
+        own = [[tensor[some].requires_grad_() for tensor in layer] for layer in layers]
+        means.append(_mean_output(own, inputs[some], targets[some], fresh, settings))
+    return np.asarray(_unstacked(torch.cat(means)).reshape(users, antennas, size) * (energy > 0))
+
+
+def _mean_output(
+    layers: list[list[Tensor]], inputs: Tensor, targets: Tensor, fresh: Tensor, settings: NetworkSettings
+) -> Tensor:
+    """Train the networks, and average each one's output over the `fresh` pilots."""
+
+    def hidden(values: Tensor) -> Tensor:
+        for weights, biases in layers[:-1]:
+            values = torch.baddbmm(biases, values, weights).relu_()
         return values
 
+    weights, biases = layers[-1]
     optimiser = DecayingAdam([tensor for layer in layers for tensor in layer], settings.stage_one_rate)
     for step in range(settings.stage_one_steps):
-        optimiser.descend((predict(inputs) - targets).square().mean(dim=(1, 2)).sum(), step / settings.stage_one_steps)
+        loss = nn.functional.mse_loss(torch.baddbmm(biases, hidden(inputs), weights), targets) * len(targets)
+        optimiser.descend(loss, step / settings.stage_one_steps)
     with torch.no_grad():
-        # Each random pilot comes with its negative, which cancels the odd part of the output exactly.
-        mean = predict(torch.cat([fresh, -fresh]).expand(len(targets), -1, -1)).mean(dim=1)
-    context.cache["stage-one"] = _unstacked(mean).reshape(users, antennas, size) * (energy > 0)
-    return context.cache["stage-one"]
+        return torch.baddbmm(biases, hidden(fresh.expand(len(targets), -1, -1)).mean(dim=1, keepdim=True), weights)
 
 
-class _DeepDecoder(nn.Module):
-    """One untrained network for each user, as groups of one convolution."""
+def _doubling(length: int, device: torch.device) -> Tensor:
+    """[length, 2 * length]: linear interpolation as a matrix."""
+    return torch.as_tensor(nn.functional.interpolate(torch.eye(length, device=device)[None], None, 2, "linear")[0])
 
-    noise: Tensor
 
-    def __init__(self, users: int, outputs: int, size: int, settings: NetworkSettings) -> None:
-        super().__init__()
-        width, upsamplings = users * settings.stage_two_channels, settings.stage_two_upsamplings
-        # The time axis doubles in the last layers only, unless it is long enough to need them all.
-        in_time = min(upsamplings, math.ceil(math.log2(settings.stage_two_slices)))
-        start = max(2, math.ceil(size / 2**upsamplings)), math.ceil(settings.stage_two_slices / 2**in_time)
-        # Centred, since on positive input alone all of so few ReLUs may start dead.
-        self.register_buffer("noise", 2 * torch.rand(1, width, *start) - 1)
-        layers: list[nn.Module] = []
-        for depth in range(upsamplings + 1):
-            layers.append(nn.Conv2d(width, width, 1, groups=users, bias=False))
-            if depth < upsamplings:
-                layers.append(
-                    nn.Upsample(scale_factor=(2, 2 if depth >= upsamplings - in_time else 1), mode="bilinear")
+class _DeepDecoders:
+    """One untrained network for each seed and user. Activations are [network, channel, time, subcarrier]."""
+
+    def __init__(
+        self, seeds: Sequence[int], users: int, outputs: int, size: int, settings: NetworkSettings, device: torch.device
+    ) -> None:
+        width, upsamplings = settings.stage_two_channels, settings.stage_two_upsamplings
+        subcarriers, slices = (
+            max(2, math.ceil(size / 2**upsamplings)),
+            math.ceil(settings.stage_two_slices / 2**upsamplings),
+        )
+        shapes, drawn = [(width, width)] * (upsamplings + 1) + [(outputs, width), (outputs, 1)], []
+        for seed in seeds:
+            with seeded(seed, "stage two"):
+                # Centred, since on positive input alone all of so few ReLUs may start dead.
+                noise = 2 * torch.rand(users, width, subcarriers, slices).mT - 1
+                drawn.append(
+                    [noise, *(torch.empty(users, *shape).uniform_(-1, 1) / math.sqrt(width) for shape in shapes)]
                 )
-            layers += [nn.ReLU(), nn.BatchNorm2d(width, track_running_stats=False)]
-        self.layers = nn.Sequential(*layers, nn.Conv2d(width, users * outputs, 1, groups=users))
+        self._noise, *weights = (torch.cat(each).to(device) for each in zip(*drawn, strict=True))
+        *self._mixers, self._output, self._bias = weights
+        channels = len(self._noise) * width
+        self._norms = [
+            (torch.ones(channels, device=device), torch.zeros(channels, device=device)) for _ in self._mixers
+        ]
+        self.parameters = [
+            each.requires_grad_() for each in (*weights, *(part for norm in self._norms for part in norm))
+        ]
+        # Upsampling one time slice would only make copies of it, which stay equal to the end.
+        self._doublings = [
+            (_doubling(subcarriers * 2**depth, device), _doubling(slices * 2**depth, device).T if slices > 1 else None)
+            for depth in range(upsamplings)
+        ]
 
-    def forward(self) -> Tensor:
-        """[user * output, subcarrier, time]"""
-        return torch.as_tensor(self.layers(self.noise)[0])
+    def __call__(self) -> Tensor:
+        """[network, output, time, subcarrier]"""
+        values = self._noise
+        for depth, (mixer, norm) in enumerate(zip(self._mixers, self._norms, strict=True)):
+            values = (mixer @ values.flatten(2)).view(values.shape)
+            if depth < len(self._doublings):
+                in_frequency, in_time = self._doublings[depth]
+                values = (values if in_time is None else in_time @ values) @ in_frequency
+            by_channel = values.relu().view(1, len(norm[0]), -1)
+            values = nn.functional.batch_norm(by_channel, None, None, *norm, training=True).view(values.shape)
+        return torch.baddbmm(self._bias, self._output, values.flatten(2)).view(len(values), -1, *values.shape[2:])
 
 
-def stage_two(estimate: Array, context: Context) -> Array:
-    """Denoise [user, antenna, subcarrier] by fitting a small untrained network to each user's estimates."""
-    users, antennas, size = estimate.shape
-    device, settings = choose_device(context.device), context.networks
-    scale = math.sqrt(mean_power(estimate)) + 1e-20
+def stage_two(estimates: Array, contexts: Sequence[Context]) -> Array:
+    """Denoise [sounding, user, antenna, subcarrier] by fitting a small untrained network to each user's estimates."""
+    _, users, antennas, size = estimates.shape
+    device, settings = choose_device(contexts[0].device), contexts[0].networks
+    scales = np.sqrt(power(estimates).mean(axis=(1, 2, 3), keepdims=True)) + 1e-20
     # Upsampling makes neighbours alike, so they must be neighbours in frequency.
-    ordered = fft.fftshift(estimate / scale, axes=-1).swapaxes(1, 2)
-    targets = _stacked(ordered, device).transpose(1, 2)[..., None]
-    used = torch.from_numpy(ordered.any(axis=2)).to(device)[:, None, :, None]
-    with seeded(context.seed, "stage two"):
-        network = _DeepDecoder(users, 2 * antennas, size, settings).to(device)
-
-    def output() -> Tensor:
-        values: Tensor = network()[:, :size].unflatten(0, (users, -1)) * used
-        return values
-
-    optimiser = DecayingAdam(network.parameters(), settings.stage_two_rate)
+    ordered = fft.fftshift(estimates / scales, axes=-1).reshape(-1, antennas, size).swapaxes(1, 2)
+    targets = _stacked(ordered, device).mT[:, :, None].contiguous()
+    used = torch.from_numpy(ordered.any(axis=2)).to(device, torch.float32)[:, None, None]
+    networks = _DeepDecoders([context.seed for context in contexts], users, 2 * antennas, size, settings, device)
+    optimiser = DecayingAdam(networks.parameters, settings.stage_two_rate)
     for step in range(settings.stage_two_steps):
-        optimiser.descend((output() - targets).square().mean(dim=(1, 2, 3)).sum(), step / settings.stage_two_steps)
-    return np.asarray(fft.ifftshift(_unstacked(output()[..., 0].transpose(1, 2)).swapaxes(1, 2), axes=-1) * scale)
+        output = networks()[..., :size] * used
+        loss = nn.functional.mse_loss(output, targets.expand_as(output)) * len(targets)
+        optimiser.descend(loss, step / settings.stage_two_steps)
+    fitted = _unstacked((networks()[..., :size] * used)[:, :, 0].mT).swapaxes(1, 2).reshape(estimates.shape)
+    return np.asarray(fft.ifftshift(fitted, axes=-1) * scales)

@@ -68,11 +68,11 @@ class Draw:
     def observe(self, samples: Sequence[Array], from_signs: bool, bits: int = 1) -> Observed | None:
         """From each turn's samples, or a noisier copy of them. None if the signs do not show the frames."""
         # Another testbed's recording may be mostly silence, so there the gain is set on the symbols alone.
-        heard = [
+        measured = [
             raw if turn.request else turn.alignment.uncorrected(raw)[0]
             for turn, raw in zip(self.turns, samples, strict=True)
         ]
-        quantiser, alignments = Quantiser.with_gain_control(bits, np.concatenate(heard, axis=1)), []
+        quantiser, alignments = Quantiser.with_gain_control(bits, np.concatenate(measured, axis=1)), []
         for turn, raw in zip(self.turns, samples, strict=True):
             found = align_like(turn, quantiser(raw)) if from_signs and turn.request else turn.alignment
             if found is None:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from testbed.report.drawing import GUIDE, line_style, panels
+from testbed.report.onebit_tables import converter_width
 
 Run = dict[str, Any]
 
@@ -83,10 +84,12 @@ def _uplink(run: Run) -> Figure:
 
 def onebit_figures(run: Run) -> Iterator[tuple[str, str, Figure]]:
     caption = (
-        "One-bit estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the reference's own error, and a "
-        "cross a point where the signs did not show every sounding; each one lost counts as 0 dB."
+        f"{converter_width(run).capitalize()} estimates, with 95% intervals. A ring marks an NMSE within 6 dB of the "
+        "reference's own error, and a cross a point where the signs did not show every sounding; each one lost counts "
+        "as 0 dB."
     )
     if any(row["nmse_db"] is not None for row in run["points"]):
         yield "nmse", caption, _nmse(run)
     if any(row.get("evm_zf_db") is not None for row in run["points"]):
-        yield "uplink", "Uncoded QPSK through the one-bit converters. Points without errors are left out.", _uplink(run)
+        caption = f"Uncoded QPSK through the {converter_width(run)} converters. Points without errors are left out."
+        yield "uplink", caption, _uplink(run)

@@ -10,6 +10,10 @@ def at_own_point(run: dict[str, Any]) -> list[dict[str, Any]]:
     return [row for row in (*run["points"], *run.get("yardsticks", [])) if (row["snr_db"], row["pilot_symbols"]) == own]
 
 
+def converter_width(run: dict[str, Any]) -> str:
+    return f"{('one', 'two', 'three', 'four')[run.get('bits', 1) - 1]}-bit"
+
+
 def _onebit(results: Results) -> Table:
     run, rows = results["onebit"], []
     for point in at_own_point(run):
@@ -33,13 +37,13 @@ def _onebit(results: Results) -> Table:
     in_one_frame = " of the same frame" * run.get("in_one_frame", False)
     antennas = f"{'a synthetic array of ' * run.get('synthetic_array', False)}{run['antennas']} antennas"
     return Table(
-        "One-bit channel estimation",
+        f"{converter_width(run).capitalize()} channel estimation",
         ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds", "Remark"],
         rows,
         f"{run['users']} users{' in turn' * run.get('in_turn', False)}, {antennas}, {run['subcarriers']} subcarriers, "
         f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% intervals over "
-        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols{in_one_frame}, with its own "
-        f"error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
+        f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols{in_one_frame}, "
+        f"with its own error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
         f"Synchronisation: {run['synchronisation']}.",
     )
 
@@ -50,7 +54,7 @@ def _uplink(results: Results) -> Table:
 
     run = results["onebit"]
     return Table(
-        "One-bit uplink",
+        f"{converter_width(run).capitalize()} uplink",
         ["Estimate", "MRC EVM, dB", "MRC bit error rate", "ZF EVM, dB", "ZF bit error rate"],
         [
             [
@@ -63,7 +67,7 @@ def _uplink(results: Results) -> Table:
             for point in at_own_point(run)
             if point.get("evm_zf_db") is not None
         ],
-        "Uncoded QPSK from all users at once, through the one-bit converters, with 95% intervals."
+        f"Uncoded QPSK from all users at once, through the {converter_width(run)} converters, with 95% intervals."
         + " The users were recorded apart, and summed at full resolution with each recording's noise."
         * run.get("in_turn", False),
     )

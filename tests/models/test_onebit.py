@@ -9,7 +9,8 @@ from sounding_model import epa_channel, orthogonal_pilots, signs_through
 import testbed
 from testbed.models.onebit.estimators import ESTIMATORS, run_estimator
 from testbed.models.onebit.scoring import nmse, uplink
-from testbed.models.onebit.settings import Context, Prior
+from testbed.models.onebit.settings import Context, NetworkSettings, Prior
+from testbed.models.onebit.two_stage import stage_two
 
 
 def sounding(rng, snr_db, users=4, antennas=16):
@@ -57,6 +58,18 @@ def test_every_method_handles_small_arrays_and_unused_subcarriers(method, users,
     estimate = testbed.estimate_channel(signs_through(rng, channel, pilots, 6), pilots, method)
     assert estimate.shape == channel.shape
     assert db(nmse(estimate, channel)) < -8
+
+
+@pytest.mark.parametrize("slices", [4, 40])
+def test_soundings_in_one_batch_of_stage_two_leave_each_other_alone(slices, rng):
+    settings = NetworkSettings(stage_two_steps=8, stage_two_slices=slices)
+    kept, first, second = noise(rng, 3, 2, 2, 50)
+    one, other = (
+        stage_two(np.stack([neighbour, kept]), [Context(networks=settings, seed=each) for each in (seed, 0)])
+        for neighbour, seed in ((first, 1), (100 * second, 2))
+    )
+    assert np.array_equal(one[1], other[1])
+    assert nmse(one[0], other[0]) > 0.1
 
 
 def test_nmse_forgives_one_real_scale_and_nothing_else(rng):

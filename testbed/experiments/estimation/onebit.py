@@ -1,5 +1,8 @@
 """`testbed onebit`: channel estimates from signs, against SNR and pilot count."""
 
+from collections import deque
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,16 +13,20 @@ from testbed.experiments.bench import Bench, Inputs, with_noise
 from testbed.experiments.estimation import soundings
 from testbed.experiments.estimation.faults import check_channel
 from testbed.experiments.estimation.recorded import prepare_recording
-from testbed.experiments.estimation.scores import Score, score_methods, summarise
+from testbed.experiments.estimation.scores import Score, Trial, lost_scores, score_trials, summarise
 from testbed.models.names import look_up
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.models.onebit.prior import stationary_covariance
 from testbed.models.onebit.settings import REFERENCE_MARGIN_DB, Context, Prior
+from testbed.radio.waveform.one_bit import Draw
 from testbed.radio.waveform.signals import decibels
 from testbed.run_files.progress import track
 
 # A sweep point this near the link's own SNR would only repeat it.
 _SAME_SNR_DB = 1.0
+
+# SNR in dB, and pilot symbols.
+Point = tuple[float, int]
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:
@@ -40,9 +47,47 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     return config
 
 
+def _score_sweep(
+    bench: Bench, draws: list[Draw], sweep: dict[float, list[int]], added: dict[float, float], from_signs: bool
+) -> dict[Point, list[dict[str, Score]]]:
+    """`sweep` holds the pilot counts at each SNR, and `added` the noise power that reaches it."""
+    settings, device = bench.config.onebit, bench.config.training.device
+    covariances = [
+        stationary_covariance(np.concatenate(draw.reference), draw.reference_error * draw.signal_power)
+        for draw in draws
+    ]
+    scores: dict[Point, list[dict[str, Score]]] = {(snr_db, count): [] for snr_db in sweep for count in sweep[snr_db]}
+    waiting: deque[Point] = deque()
+
+    def trials() -> Iterator[Trial]:
+        for snr_db, index in track(list(product(sweep, range(len(draws)))), "Estimating"):
+            draw = draws[index]
+            samples = [
+                with_noise(turn.samples, added[snr_db], bench.seed("added noise", index, place))
+                for place, turn in enumerate(draw.turns)
+            ]
+            observed = draw.observe(samples, from_signs, settings.bits)
+            # The methods that are told the noise have no model of distortion, so to them it is noise too.
+            noise = draw.noise_power + draw.distortion_power + added[snr_db]
+            prior = Prior(covariances[index], noise / draw.signal_power, noise**0.5)
+            for count in sweep[snr_db]:
+                if observed is None:
+                    scores[snr_db, count].append(lost_scores(settings.methods))
+                    continue
+                some, seed = observed.first(count), bench.seed("networks", index)
+                waiting.append((snr_db, count))
+                yield Trial(
+                    draw, some, Context(prior, some.carrier, settings.networks, device, seed, some.quantiser.thresholds)
+                )
+
+    for score in score_trials(settings.methods, trials()):
+        scores[waiting.popleft()].append(score)
+    return scores
+
+
 def run(bench: Bench) -> dict[str, Any]:
     config, draws = bench.config, soundings.gather(bench)
-    (users, antennas, size), recorded = draws[0].reference.shape, draws[0].pilot_symbols
+    (users, antennas, _), recorded = draws[0].reference.shape, draws[0].pilot_symbols
     main, counts = soundings.pilot_plan(config, users)
     if (config.onebit.pilot_symbols or 0) > recorded or max(config.onebit.pilot_counts or [0]) > recorded:
         raise ConfigError(f"The data has {recorded} pilot symbols. Lower onebit.pilot_symbols and onebit.pilot_counts.")
@@ -57,29 +102,9 @@ def run(bench: Bench) -> dict[str, Any]:
     # The link's own point comes last, so that its timings hold no start-up.
     sweep = {snr_db: [main] for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB}
     sweep[own_snr_db] = [*(count for count in counts if count != main and count <= draws[0].pilot_symbols), main]
-    covariances = [
-        stationary_covariance(draw.reference.reshape(-1, size), draw.reference_error * draw.signal_power)
-        for draw in draws
-    ]
-    scores: dict[tuple[float, int], list[dict[str, Score]]] = {}
-    if not checked.is_scored:
-        sweep, scores = {}, {(own_snr_db, main): [dict.fromkeys(config.onebit.methods, Score({}))]}
-    for snr_db, index in track([(snr_db, index) for snr_db in sweep for index in range(len(draws))], "Estimating"):
-        draw, added = draws[index], signal / 10 ** (snr_db / 10) - noise if snr_db < own_snr_db else 0.0
-        samples = [
-            with_noise(turn.samples, added, bench.seed("added noise", index, place))
-            for place, turn in enumerate(draw.turns)
-        ]
-        observed = draw.observe(samples, from_signs, config.onebit.bits)
-        # The methods that are told the noise have no model of distortion, so to them it is noise too.
-        told_noise = draw.noise_power + draw.distortion_power + added
-        prior = Prior(covariances[index], told_noise / draw.signal_power, told_noise**0.5)
-        context = Context(prior, None, config.onebit.networks, config.training.device, bench.seed("networks", index))
-        for count in sweep[snr_db]:
-            timed = (snr_db, count) == (own_snr_db, main)
-            scores.setdefault((snr_db, count), []).append(
-                score_methods(config.onebit.methods, draw, observed and observed.first(count), context, timed)
-            )
+    unscored = {(own_snr_db, main): [dict.fromkeys(config.onebit.methods, Score({}))]}
+    added = {snr_db: signal / 10 ** (snr_db / 10) - noise if snr_db < own_snr_db else 0.0 for snr_db in sweep}
+    scores = _score_sweep(bench, draws, sweep, added, from_signs) if checked.is_scored else unscored
 
     rows = [
         {"method": name, "snr_db": snr_db, "pilot_symbols": count}
