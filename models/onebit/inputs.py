@@ -38,47 +38,46 @@ def converter_output(
     if carrier is None and (origin := origin_of(values)):
         return origin[0], origin[1].carrier, origin[1].thresholds
     if thresholds is not None:
-        table = _threshold_table(np.asarray(thresholds), len(values))
-        if table.any() and not np.array_equal(*(np.ptp(each, axis=1) > 0 for each in _places(values, table))):
-            raise DataError("All of an antenna's samples lie between the same two thresholds. Give both in one unit.")
+        table = _threshold_table(np.asarray(thresholds), values)
         return (values, carrier, table) if table.any() else (signs_of(values), carrier, None)
-    parts = np.stack([values.real, values.imag], axis=1).reshape(len(values), -1).astype(float)
-    sizes = np.abs(parts)
-    if ((sizes == 0) | (sizes > 0.999 * sizes.max(axis=1, keepdims=True))).all():
-        return values, carrier, None
+    # [antenna, (I, Q), sample], each antenna with a peak of 1.
+    parts = np.stack([values.real, values.imag], axis=1).reshape(len(values), 2, -1).astype(float)
+    peaks = np.abs(parts).max(axis=(1, 2), keepdims=True) + 1e-300
     # A level that went through some arithmetic is still one level.
-    units = sizes.max(axis=1) * 1e-4 + 1e-300
-    levels = [np.unique(np.rint(each / unit)) * unit for each, unit in zip(parts, units, strict=True)]
-    if (count := max(map(len, levels))) <= _MAX_LEVELS < parts.shape[1] // 2 and np.ptp(
-        np.abs(values)
-    ) > 10 * units.max():
-        midpoints = [
-            np.pad((each[1:] + each[:-1]) / 2, (0, count - each.size), constant_values=np.inf) for each in levels
-        ]
-        return values, carrier, np.array(midpoints)
-    if (turn := carrier_in(values / sizes.max())) is None:
+    parts = (parts / peaks).round(4)
+    if np.isin(parts, (-1, 0, 1)).all():
+        return values, carrier, None
+    levels = [np.unique(each) for each in parts]
+    # Signs that were turned, or lost their mean, have few levels too: all of one modulus, or two in each of I and Q.
+    is_two_valued = all(np.unique(rail).size <= 2 for each in parts for rail in each)
+    has_moduli = np.ptp(np.hypot(parts[:, 0], parts[:, 1]), axis=1).max() > 1e-3
+    if has_moduli and not is_two_valued and max(map(len, levels)) <= _MAX_LEVELS:
+        return values, carrier, _midpoints(levels) * peaks[:, 0]
+    if (turn := carrier_in(values / peaks)) is None:
         return None
-    return signs_of(values / sizes.max() * turn), turn if carrier is None else turn * carrier, None
+    return signs_of(values / peaks * turn), turn if carrier is None else turn * carrier, None
 
 
-def _threshold_table(thresholds: Array, antennas: int) -> Array:
-    table = np.atleast_2d(thresholds)
+def _midpoints(levels: list[Array]) -> Array:
+    """[antenna, threshold]. An antenna with fewer levels than the others gets its spare thresholds out of reach."""
+    table = np.tile(100.0 * np.arange(1, max(map(len, levels))), (len(levels), 1))
+    for row, each in zip(table, levels, strict=True):
+        row[: each.size - 1] = (each[1:] + each[:-1]) / 2
+    return table
+
+
+def _threshold_table(thresholds: Array, values: Array) -> Array:
+    table, antennas = np.atleast_2d(thresholds), len(values)
     is_shaped = table.dtype.kind in "iuf" and table.ndim == 2 and len(table) in (1, antennas)
-    if not (
-        is_shaped and 0 < table.shape[1] < 256 and np.isfinite(table).all() and (table[:, 1:] > table[:, :-1]).all()
-    ):
+    if not (is_shaped and 0 < table.shape[1] < 256 and np.isfinite(table).all() and (np.diff(table * 1.0) > 0).all()):
         raise DataError(
             "thresholds must be 1 to 255 real, finite numbers in rising order, or a row of them for each of the "
             f"{antennas} antennas; got {thresholds.dtype} {thresholds.shape}."
         )
+    parts = np.concatenate([values.real, values.imag], axis=1).reshape(antennas, -1)
+    if not ((parts.min(axis=1, keepdims=True) < table) & (table <= parts.max(axis=1, keepdims=True))).any():
+        raise DataError("None of the thresholds lies among the samples. Give both in the same unit.")
     return np.broadcast_to(table, (antennas, table.shape[1])).astype(float)
-
-
-def _places(values: Array, table: Array) -> tuple[Array, Array]:
-    """[antenna, (least, greatest)] of I and Q, and of the interval that each lies in."""
-    parts = np.concatenate([values.real, values.imag], axis=1)
-    ends = np.stack([parts.min(axis=(1, 2)), parts.max(axis=(1, 2))], axis=1).astype(float)
-    return ends, (ends[..., None] >= table[:, None]).sum(axis=2)
 
 
 def require_pilots_in(signs: Array, turned_back: Array, pilots: Array) -> None:

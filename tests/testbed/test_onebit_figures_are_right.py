@@ -147,6 +147,13 @@ def test_signs_that_were_turned_back_lose_nothing(rng):
     assert db(nmse(turned, channel)) < db(nmse(raw, channel)) + 0.1 < -19
 
 
+def test_signs_less_their_mean_are_still_signs(rng):
+    (channel, _), pilots = epa_channel(rng), orthogonal_pilots(rng)
+    signs = noisy_signs(rng, samples_through(channel, pilots) + 0.2 * noise(rng, 16, 1, 1), 10)
+    centred = signs - signs.mean(axis=(1, 2), keepdims=True)
+    assert db(nmse(testbed.estimate_channel(centred, pilots), channel)) < -19
+
+
 @pytest.mark.parametrize(("count", "scatter_db"), [(2, 0.5), (4, 0.5), (4, 3), (16, 3)])
 def test_the_interval_holds_the_mean_of_errors_that_scatter_by_factors(count, scatter_db, rng):
     errors = 10 ** (rng.normal(-30, scatter_db, (4000, count)) / 10)
