@@ -1,29 +1,26 @@
 """The table of one-bit channel estimators. Only networks load torch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.schema import Array
 from testbed.models.names import check_new_name, look_up
 from testbed.models.onebit.ep import expectation_propagation
 from testbed.models.onebit.gamp import em_gamp
+from testbed.models.onebit.inputs import check_arrays, converter_output, require_pilots_in
 from testbed.models.onebit.linear import bussgang_least_squares, bussgang_lmmse
 from testbed.models.onebit.near_ml import near_ml
+from testbed.models.onebit.plug_ins import plug_in
 from testbed.models.onebit.prior import blind_prior
-from testbed.models.onebit.sensing import without_offset
+from testbed.models.onebit.sensing import turned_back
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
-from testbed.radio.waveform.signals import mean_power, power
-
-# Signs count as noise only if a signal of this share of their power would have stood out by so many deviations.
-_FAINT_SHARE, _CHANCE_DEVIATIONS = 0.0125, 3.5
-_MIN_CONSTANT_SIGNS = 32
+from testbed.radio.waveform.signals import mean_power
 
 
 @dataclass(frozen=True)
@@ -33,26 +30,25 @@ class Estimator:
     told_the_prior: bool = False
     """Experiments give it the delay profile and the noise level, measured at full resolution."""
     knows_scale: bool = False
-    """Its estimate is in units of the noise's deviation."""
-
-
-def _corrected(signs: Array, context: Context) -> Array:
-    centred = without_offset(signs)
-    return centred if context.carrier is None else centred * context.carrier.conj()
+    """It models the converter. Its estimate is in the unit of few-bit samples, or of the noise in front of signs."""
+    refine: Callable[[Array, Sequence[Context]], Array] | None = None
+    """A second stage, which takes the estimates of many soundings at once, stacked."""
 
 
 def _plain(estimate: Callable[[Array, Array, Context], Array]) -> Estimator:
     """A method with no model of the receiver gets the signs less their mean, and turned back by the carrier."""
-    return Estimator(lambda signs, pilots, context: estimate(_corrected(signs, context), pilots, context))
+    return Estimator(lambda signs, pilots, context: estimate(turned_back(signs, context.carrier), pilots, context))
 
 
 def _told(estimate: Callable[[Array, Array, Prior, Context], Array]) -> Estimator:
+    """These methods work in units of the noise, to which few-bit samples are brought and back."""
+
     def with_prior(signs: Array, pilots: Array, context: Context) -> Array:
-        if context.prior:
-            return estimate(signs, pilots, context.prior, context)
-        corrected = _corrected(signs, context)
-        prior = blind_prior(corrected, pilots, bussgang_least_squares(corrected, pilots, context))
-        return estimate(signs, pilots, prior, context)
+        prior = context.prior or blind_prior(turned_back(signs, context.carrier), pilots, context)
+        if context.thresholds is None:
+            return estimate(signs, pilots, prior, context)
+        unit = prior.noise_deviation
+        return estimate(signs / unit, pilots, prior, replace(context, thresholds=context.thresholds / unit)) * unit
 
     return Estimator(with_prior, told_the_prior=True, knows_scale=True)
 
@@ -63,12 +59,13 @@ def _stage_one(signs: Array, pilots: Array, context: Context) -> Array:
     return stage_one(signs, pilots, context)
 
 
-def _two_stage(signs: Array, pilots: Array, context: Context) -> Array:
+def _stage_two(estimates: Array, contexts: Sequence[Context]) -> Array:
     from testbed.models.onebit.two_stage import stage_two
 
-    return stage_two(_stage_one(signs, pilots, context), context)
+    return stage_two(estimates, contexts)
 
 
+_STAGE_ONE = _plain(_stage_one)
 ESTIMATORS = {
     "ep": Estimator(lambda *given: expectation_propagation(*given)[0], knows_scale=True),
     "full-ep": _told(full_ep),
@@ -76,23 +73,33 @@ ESTIMATORS = {
     "gamp": _told(em_gamp),
     "blmmse": _told(bussgang_lmmse),
     "bussgang-ls": _plain(bussgang_least_squares),
-    "stage-one": _plain(_stage_one),
-    "two-stage": _plain(_two_stage),
+    "stage-one": _STAGE_ONE,
+    "two-stage": replace(_STAGE_ONE, refine=_stage_two),
 }
 _BUILT_IN = tuple(ESTIMATORS)
 # Shown beside the methods.
 YARDSTICKS = UNQUANTISED, BOUND, REFERENCE = "unquantised", "bound", "reference"
 
 
-def register_estimator(name: str, estimate: Callable[[Array, Array], Array]) -> None:
-    """Add a method that `onebit.methods` can name. It takes and returns what `estimate_channel` does."""
+def register_estimator(name: str, estimate: Callable[..., Array]) -> None:
+    """Add a method that `onebit.methods` can name. It takes and returns what `estimate_channel` does.
+
+    If it has an argument `carrier`, it gets the raw signs and the carrier, as `ep` does. If not, it gets the signs less
+    their mean and turned back by the carrier. It also gets `thresholds` and `seed` if it has those arguments.
+    """
     check_new_name(name, (*_BUILT_IN, *YARDSTICKS))
-    ESTIMATORS[name] = _plain(lambda signs, pilots, _: estimate(signs, pilots))
+    ESTIMATORS[name] = Estimator(plug_in(estimate))
 
 
 @overload
 def estimate_channel(
-    signs: ArrayLike, pilots: ArrayLike, method: str = ..., *, seed: int = ..., carrier: ArrayLike | None = ...
+    signs: ArrayLike,
+    pilots: ArrayLike,
+    method: str = ...,
+    *,
+    seed: int = ...,
+    carrier: ArrayLike | None = ...,
+    thresholds: ArrayLike | None = ...,
 ) -> Array: ...
 @overload
 def estimate_channel(
@@ -102,6 +109,7 @@ def estimate_channel(
     *,
     seed: int = ...,
     carrier: ArrayLike | None = ...,
+    thresholds: ArrayLike | None = ...,
     return_variance: Literal[True],
 ) -> tuple[Array, Array]: ...
 def estimate_channel(
@@ -111,6 +119,7 @@ def estimate_channel(
     *,
     seed: int = 0,
     carrier: ArrayLike | None = None,
+    thresholds: ArrayLike | None = None,
     return_variance: bool = False,
 ) -> Array | tuple[Array, Array]:
     """Estimate [user, antenna, subcarrier], up to one real scale, from signs and pilots alone.
@@ -118,52 +127,43 @@ def estimate_channel(
     `signs` is [antenna, symbol, sample] with the prefix removed. `pilots` is [user, symbol, subcarrier],
     in NumPy's FFT order and 0 where unused. `carrier` [symbol, sample] holds the unit phasors by which a carrier
     offset turned the samples before the converter. With `return_variance`, `ep` also gives each value's variance.
+
+    `signs` may also be samples of a few bits. `thresholds`, [threshold] or [antenna, threshold], are those of I and of
+    Q in the samples' unit, and lie halfway between the levels by default. `ep` then answers in the samples' unit.
     """
     signs, pilots = np.asarray(signs), np.asarray(pilots)
-    if signs.ndim != 3 or signs.shape[1:] != pilots.shape[1:] or not signs.size or not pilots.size:
+    turn = None if carrier is None else np.asarray(carrier, np.complex64)
+    check_arrays(signs, pilots, turn)
+    estimator, table = look_up(ESTIMATORS, method, "The method"), None
+    if output := converter_output(signs, turn, thresholds):
+        signs, turn, table = output
+    elif estimator.knows_scale:
         raise DataError(
-            "signs must be [antenna, symbol, sample] and pilots [user, symbol, subcarrier], with the same last two "
-            f"sizes (remove the prefix); got {signs.shape} and {pilots.shape}."
+            f"{method} needs signs or samples of a few bits, as the converters gave them, and these have too many "
+            "levels. Pass their `thresholds`, and a carrier offset as `carrier`; or take their signs."
         )
-    if not all(array.dtype.kind in "iufc" and np.isfinite(array).all() and array.any() for array in (signs, pilots)):
-        raise DataError("signs and pilots must be finite numbers, and not all zero.")
-    if carrier is not None:
-        carrier = np.asarray(carrier, np.complex64)
-        if carrier.shape != signs.shape[1:] or not np.allclose(np.abs(carrier), 1, atol=1e-3):
-            raise DataError(f"carrier must be [symbol, sample] {signs.shape[1:]} of modulus 1; got {carrier.shape}.")
     # Scaled first, so that no level is lost to single precision.
-    peak, signs = np.abs(pilots).max(), signs / np.abs(signs).max()
-    signs = np.ascontiguousarray(signs / np.sqrt(mean_power(signs)), np.complex64)
-    pilots = (pilots / peak).astype(np.complex64)
-    context = Context(seed=seed, carrier=carrier)
-    _require_pilots_in(signs, pilots, context)
+    peak, unit = float(np.abs(pilots).max()), float(np.abs(signs).max())
+    unit *= np.sqrt(mean_power(signs / unit))
+    signs, pilots = np.ascontiguousarray(signs / unit, np.complex64), (pilots / peak).astype(np.complex64)
+    context = Context(seed=seed, carrier=turn, thresholds=None if table is None else table / unit)
+    require_pilots_in(signs, turned_back(signs, turn), pilots)
+    scale = float(1 if table is None else unit) / peak
     if not return_variance:
-        return run_estimator(method, signs, pilots, context) / float(peak)
-    if look_up(ESTIMATORS, method, "The method") is not ESTIMATORS["ep"]:
+        return run_estimator(method, signs, pilots, context) * scale
+    if estimator is not ESTIMATORS["ep"]:
         raise ConfigError(f'{method} gives no variance. Use method="ep".')
     mean, variance = expectation_propagation(signs, pilots, context)
-    return (mean / peak).astype(np.complex64), (variance / peak**2).astype(np.float32)
-
-
-def _require_pilots_in(signs: Array, pilots: Array, context: Context) -> None:
-    """Refuse signs that the pilots explain no better than they would noise, if there are enough to tell."""
-    if signs[0].size >= _MIN_CONSTANT_SIGNS and (signs == signs[:, :1, :1]).all():
-        raise DataError("The signs never change, so the receivers heard nothing. Record them again.")
-    by_subcarrier = pilots.transpose(2, 1, 0)
-    directions, strengths, _ = np.linalg.svd(by_subcarrier, full_matrices=False)
-    spanned, used = strengths > 1e-4 * strengths.max(), by_subcarrier.any(axis=(1, 2))
-    spectra = fft.fft(_corrected(signs, context), norm="ortho").transpose(2, 1, 0)
-    explained = power(directions.conj().swapaxes(1, 2) @ spectra)[spanned].sum()
-    by_chance = spanned.sum() / (used.sum() * pilots.shape[1])
-    doubt = _CHANCE_DEVIATIONS * np.sqrt(by_chance * (1 - by_chance) / spectra[used].size)
-    if doubt < _FAINT_SHARE * (1 - by_chance) and explained <= (by_chance + doubt) * power(spectra[used]).sum():
-        raise DataError(
-            "The signs show no trace of the pilots, only noise. Check that the two belong together, "
-            "and the timing; pass a carrier offset as `carrier`."
-        )
+    return (mean * scale).astype(np.complex64), (variance * scale**2).astype(np.float32)
 
 
 def run_estimator(method: str, signs: Array, pilots: Array, context: Context) -> Array:
+    estimate, refine = first_stage(method, signs, pilots, context), ESTIMATORS[method].refine
+    return np.asarray(refine(estimate[None], [context])[0], np.complex64) if refine else estimate
+
+
+def first_stage(method: str, signs: Array, pilots: Array, context: Context) -> Array:
+    """The method's estimate, before any `refine`."""
     estimate = np.asarray(look_up(ESTIMATORS, method, "The method").estimate(signs, pilots, context), np.complex64)
     if estimate.shape != (expected := (len(pilots), len(signs), pilots.shape[2])) or not np.isfinite(estimate).all():
         raise DataError(f"{method} must return finite [user, antenna, subcarrier] {expected}; got {estimate.shape}.")

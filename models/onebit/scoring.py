@@ -1,9 +1,12 @@
 """The rules that score every estimate: its error, and what it is worth to an uplink with one-bit converters."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import special
 
 from testbed.captures.schema import Array
-from testbed.radio.waveform.signals import power
+from testbed.radio.waveform.signals import decibels, power
 
 COMBINERS = ("mrc", "zf")
 
@@ -31,6 +34,23 @@ def median_nmse(estimate: Array, reference: Array) -> float:
     return float(np.median(errors / (powers + 1e-300)))
 
 
+def mean_interval_db(errors: Sequence[float]) -> tuple[float, float] | None:
+    """A 95% interval for the mean of a few errors, in dB. None for one alone.
+
+    Errors scatter by factors, so this is Cox's interval for a log-normal mean, with Student's quantile:
+    m + s^2 / 2 +- t sqrt(s^2 / n + s^4 / (2 (n - 1))), where m and s^2 are the logarithms' mean and variance.
+    """
+    if (count := len(errors)) < 2:
+        return None
+    logs = np.log(np.add(errors, 1e-20))
+    variance = logs.var(ddof=1)
+    reach = special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+    low_db, high_db = 10 / np.log(10) * (logs.mean() + variance / 2 + np.array([-reach, reach]))
+    mean_db = decibels(float(np.mean(errors)))
+    # After the best scale, no estimate errs by more than the channel's own power.
+    return min(float(low_db), mean_db), float(np.clip(high_db, mean_db, 0))
+
+
 def uplink(estimate: Array, spectra: Array, sent: Array, combiner: str) -> tuple[float, Array]:
     """EVM as a power ratio, and the bit errors in each symbol, of QPSK data.
 
@@ -43,8 +63,8 @@ def uplink(estimate: Array, spectra: Array, sent: Array, combiner: str) -> tuple
     else:
         weights = channel.conj().swapaxes(1, 2) / (power(channel).sum(axis=1)[..., None] + 1e-300)
     # [subcarrier, user, symbol], turned so that what was sent is 1.
-    heard = (weights @ spectra[..., used].transpose(2, 0, 1)) * sent[..., used].transpose(2, 0, 1).conj()
+    combined = (weights @ spectra[..., used].transpose(2, 0, 1)) * sent[..., used].transpose(2, 0, 1).conj()
     # Each user has a gain control, which is set to make the error smallest.
-    gains = np.maximum(heard.real.mean(axis=(0, 2)), 0) / (power(heard).mean(axis=(0, 2)) + 1e-300)
-    wrong = (heard.real <= heard.imag).astype(int) + (heard.real < -heard.imag)
-    return float(power(heard * gains[:, None] - 1).mean()), wrong.sum(axis=(0, 1))
+    gains = np.maximum(combined.real.mean(axis=(0, 2)), 0) / (power(combined).mean(axis=(0, 2)) + 1e-300)
+    wrong = (combined.real <= combined.imag).astype(int) + (combined.real < -combined.imag)
+    return float(power(combined * gains[:, None] - 1).mean()), wrong.sum(axis=(0, 1))
