@@ -65,7 +65,8 @@ def test_by_default_the_receivers_lo_is_outside_the_band_and_the_start_is_discar
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("late", "late start"), ("timeout", "timeout"), ("late burst", "late start")]
+    ("fault", "cause"),
+    [("late", "late start"), ("timeout", "timeout"), ("late burst", "late start"), ("stale", "stale buffer")],
 )
 def test_late_and_missing_streams_are_tried_again(new_usrp, fault, cause):
     unit = new_usrp()

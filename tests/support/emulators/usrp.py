@@ -23,6 +23,7 @@ _RX_ERRORS = {"timeout": 1, "late": 2, "overflow": 8}
 # The codes of fpga/usrp3/lib/vita_200/new_tx_control.v
 _TX_EVENTS = {"underflow": 2, "late burst": 8}
 _BURST_ACK = 1
+_STAMP_ERRORS = {"far stamp": 5000, "stale": -5000}
 # Odd sizes, so that short counts are the rule, as they are on the hardware.
 _RECV_LIMIT, _SEND_LIMIT = 40_001, 50_021
 _ARRAY_SLACK = 2000
@@ -174,7 +175,7 @@ class EmulatedUsrp:
             for unit in self._transmitting():
                 unit._events.append((0, _TX_EVENTS[fault], 0))
         delay = self.profile.first_stamp_delay if self._was_reset else self.profile.stamp_delays[len(channels) - 1]
-        start_s, self._was_reset = start_s + (delay + 5000 * (fault == "far stamp")) / rate, False
+        start_s, self._was_reset = start_s + (delay + _STAMP_ERRORS.get(fault, 0)) / rate, False
         gains_db = np.float32([self._rx_gain_db(channel) - NOMINAL_RX_GAIN_DB for channel in channels])
         samples = self.array.hear(self, count, start_s) * 10 ** (gains_db[:, None] / 20)
         samples[:, : self.unsettled] += 0.5 * samples[:, : self.unsettled].conj()
