@@ -63,10 +63,8 @@ def planned_requests(config: Config) -> list[tuple[Request, int, int]]:
     """Each request, how often it is made, and how many of those captures are stored."""
     radio, antennas = config.radio, sum(len(each.channel_list) for each in config.radio.receivers)
     soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
-    return [
-        (request, 1, 1)
-        for request in (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings)
-    ]
+    requests: list[Request] = [qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings]
+    return [(request, 1, 1) for request in requests]
 
 
 def silence(samples: int, seed: int = 0) -> RawWaveform:

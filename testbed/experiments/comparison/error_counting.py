@@ -1,7 +1,7 @@
 """One setup's errors at one point of a curve, and how many of them are enough."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,8 @@ Unit = Literal["block", "frame", "capture"]
 MIN_CAPTURES = 4
 SHORT_CAPTURE_FRAMES = 4
 _DEFAULT_UNITS = 2000
-_MIN_SHORT_CAPTURES = 32
+# Frames, or captures where those differ, that a point needs for its SNR.
+_MIN_LOOKS = 32
 _ROUGHER = 3
 
 
@@ -54,7 +55,7 @@ class Tally:
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Tally":
-        return cls(**stored | {unit: ErrorCount(**stored[unit]) for unit in ("blocks", "bits")})
+        return replace(cls(**stored), blocks=ErrorCount(**stored["blocks"]), bits=ErrorCount(**stored["bits"]))
 
     def count(self, outcome: Outcome, levels: Levels | None = None) -> None:
         blocks = outcome.wrong_bits.shape[1]
@@ -112,7 +113,8 @@ class Effort:
         count, settings = tally.blocks, self.settings
         if count.captures >= self.captures:
             return True
-        if count.captures < (_MIN_SHORT_CAPTURES if self.unit == "capture" else 1 if rough else MIN_CAPTURES):
+        fewest = min(MIN_CAPTURES, math.ceil(_MIN_LOOKS / self.frames)) if rough else MIN_CAPTURES
+        if count.captures < (_MIN_LOOKS if self.unit == "capture" else fewest):
             return False
         if rough and self.is_below_target(tally):
             return True
