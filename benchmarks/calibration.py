@@ -43,7 +43,7 @@ PRESETS = {
     "awgn": ({"compare.blocks": 800}, [6.0, 7.0, 8.0, 9.0]),
     "office": ({"compare.blocks": 800}, [7.5, 9.0, 10.5]),
     "random-taps": ({"compare.blocks": 1200}, [12.0, 16.0, 20.0, 26.0]),
-    "epa": ({"compare.blocks": 1600, "compare.frames_per_capture": 2}, [13.0, 20.0, 28.0]),
+    "epa": ({"compare.blocks": 1200, "compare.frames_per_capture": 2}, [9.0, 19.0, 28.0]),
 }
 GRIDS = ("default", "coarse")
 
