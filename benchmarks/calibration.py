@@ -38,12 +38,12 @@ CHEAP = {
     "autoencoder.refine": False,
     "compare.precision": 0.25,
 }
-# Each preset's blocks a point, and its coarse grid.
+# Each preset's sizes and coarse grid. So few captures on epa bound a crossing only with a point far above it.
 PRESETS = {
     "awgn": ({"compare.blocks": 800}, [6.0, 7.0, 8.0, 9.0]),
     "office": ({"compare.blocks": 800}, [7.5, 9.0, 10.5]),
     "random-taps": ({"compare.blocks": 1200}, [12.0, 16.0, 20.0, 26.0]),
-    "epa": ({"compare.blocks": 1200, "compare.frames_per_capture": 2}, [9.0, 19.0, 28.0]),
+    "epa": ({"compare.blocks": 1200, "compare.frames_per_capture": 2, "sim.snr_db": 40}, [9.0, 19.0, 35.0]),
 }
 GRIDS = ("default", "coarse")
 
@@ -51,7 +51,8 @@ GRIDS = ("default", "coarse")
 def compared(preset, grid, seed, full=False):
     """What `compare` reports of the two setups, without its diagnosis, BMI and report."""
     small, coarse = PRESETS[preset]
-    settings = {"sim.preset": preset, "seed": seed, "compare.setups": NAMES} | ({} if full else CHEAP | small)
+    sizes = {key: value for key, value in (CHEAP | small).items() if not full or key.startswith("sim.")}
+    settings = {"sim.preset": preset, "seed": seed, "compare.setups": NAMES} | sizes
     config = testbed.load_config(settings | ({"compare.snr_db": coarse} if grid == "coarse" else {}))
     with tempfile.TemporaryDirectory() as out, ExitStack() as resources:
         bench = Bench(config, Inputs(), RunFolder("compare", config, {}, Path(out), resources), resources)
