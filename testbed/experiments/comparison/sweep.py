@@ -86,12 +86,16 @@ class _Search:
         for left, right in itertools.pairwise(snr_db for snr_db in snrs if last is None or snr_db <= last):
             if not curve[left].blocks.rate > TARGET_BLOCK_ERROR_RATE >= curve[right].blocks.rate:
                 continue
-            has_room = right - left > 0.75 * self.effort.settings.step_db
-            if has_room and self._fall(curve[left], curve[right]) > _STEEPEST_FALL:
+            if self._is_too_wide(right - left, self._fall(curve[left], curve[right])):
                 return False, self._step(left, self._steps_within(right - left) / 2)
             if unsure := [snr_db for snr_db in (left, right) if not self.effort.is_enough(curve[snr_db])]:
                 return True, unsure[0]
         return None
+
+    def _is_too_wide(self, gap_db: float, fall: float) -> bool:
+        """Under fading a curve is so flat that points one step apart would tell nothing more than distant ones."""
+        steps = gap_db / self.effort.settings.step_db
+        return (steps > 0.75 and fall > _STEEPEST_FALL) or (steps > 1.5 and self.effort.unit == "block")
 
     def _ends_the_climb(self, tally: Tally) -> bool:
         # With few blocks allowed, no point can ever be sure to lie below the target.
