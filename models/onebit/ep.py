@@ -142,10 +142,12 @@ class _Messages:
 
     def posterior(self) -> tuple[Array, Array]:
         mean, variance = self._profile.posterior(self._views, self._precisions, self._gains)
-        # Levels show each antenna's scale, which signs leave in doubt.
-        factors, evenness = (
-            (1 / self._scales, 1.0) if self._has_levels else even_out(self._evidence(), self._denoised, self._snr)
-        )
+        if self._has_levels:
+            # Levels show each antenna's scale, which signs leave in doubt.
+            factors, evenness = 1 / self._scales, 1.0
+        else:
+            links = (power(mean) * (self._pilot_energies[:, None] > 0)).sum(axis=2)
+            factors, evenness = even_out(self._evidence(), self._denoised, self._snr, links, self._radios.unexplained)
         mean, variance = mean * factors[:, None], variance * factors[:, None] ** 2
         relative = (1 - evenness) * self._scale_variances[:, None] + self._radios.ripple.variances[:, None]
         return self._radios.with_ripple(mean), variance + power(mean) * relative

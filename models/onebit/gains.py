@@ -21,6 +21,8 @@ _LONGEST_STEP = 0.7
 # In line of sight, antennas receive more alike than Gaussian paths allow: the odds of that, and the variance of
 # their log-amplitudes.
 _EVEN_ODDS, _EVEN_SPREAD = 0.2, 1e-3
+# Links count as steady if they fade by less than this share of what Gaussian paths would.
+_STEADY = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,32 @@ def rescale(seen: Evidence, denoised: Denoised, gains: Array) -> Rescaling:
     return Rescaling(new, np.exp(np.clip(steps, -_LONGEST_STEP, _LONGEST_STEP)), np.minimum(variances, 1))
 
 
-def even_out(seen: Evidence, denoised: Denoised, powers: Array) -> tuple[Array, float]:
-    """Factors [antenna] towards equal received `powers`, as far as the signs bear that out, and its probability."""
+def even_out(seen: Evidence, denoised: Denoised, powers: Array, links: Array, distortion: float) -> tuple[Array, float]:
+    """Factors [antenna] towards equal received `powers`, as far as the signs bear that out, and its probability.
+
+    `links` [user, antenna] are the users' parts of those powers, and `distortion` is relative to the signal.
+    """
     levels, errors = 0.5 * np.log(powers + 1e-30), 1 / (seen.scale_curvatures + 1e-6)
     alone = levels + np.clip(seen.scale_slopes * errors, -1, 1)
     votes = alone > np.median(alone) - _OUTLIER / 2
     fading = 0.25 / (np.median(denoised.information) + 1e-9)
     fits, shrunk = _pool(alone, errors, np.vstack([[_EVEN_SPREAD], fading + _SPREADS / 4]), votes)
     probability = float(special.expit(np.log(_EVEN_ODDS * len(_SPREADS)) + fits[0] - special.logsumexp(fits[1:])))
-    return np.exp(probability * votes * (shrunk[0] - levels)), probability
+    # Without fading, Gaussian paths say nothing of an antenna's level, and only the spread of the gains remains.
+    steady = 1 / (1 + (_fading_of(links[:, votes]) / (4 * fading * _STEADY)) ** 2)
+    # An antenna that seems weak may as well be as strong as the others, and have more of their distortion.
+    blurred = errors + (distortion * np.median(powers)) ** 2
+    fits, pooled = _pool(alone, blurred, _SPREADS / 4, votes)
+    shifts = steady * (special.softmax(fits) @ pooled - levels) + (1 - steady) * probability * (shrunk[0] - levels)
+    return np.exp(votes * shifts), probability
+
+
+def _fading_of(links: Array) -> float:
+    """The variance that fading gives an antenna's log-power, from the users' shares of it, which signs do show."""
+    logs = np.log(links[links.mean(axis=1) > 1e-3 * links.mean()] + 1e-30)
+    if min(logs.shape) < 2:
+        return np.inf
+    return float((logs - logs.mean(axis=0)).var(axis=1, ddof=1).sum()) / (len(logs) - 1) / len(logs)
 
 
 def _pool(values: Array, errors: Array, spreads: Array, votes: Array) -> tuple[Array, Array]:

@@ -60,6 +60,13 @@ def test_it_keeps_gains_that_differ_by_20_db(rng):
     assert error_db(signs, pilots, channel) < -17 < -11 < error_db(signs, pilots, channel, method="blmmse")
 
 
+@pytest.mark.parametrize(("weakest", "snr_db", "expected_db"), [(1, 30, -32), (1, 50, -32), (0.2, 10, -22)])
+def test_antennas_in_line_of_sight_count_as_alike_unless_the_signs_say_otherwise(weakest, snr_db, expected_db, rng):
+    channel = phases(rng, 4, 16, 1) * np.geomspace(weakest, 1, 16)[:, None] * np.ones(64)
+    pilots = orthogonal_pilots(rng)
+    assert error_db(signs_through(rng, channel, pilots, snr_db), pilots, channel) < expected_db
+
+
 def pilots_of(kind, rng):
     users = np.arange(4)[:, None, None]
     return {
