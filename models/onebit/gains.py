@@ -70,7 +70,9 @@ def even_out(seen: Evidence, denoised: Denoised, powers: Array, links: Array, di
     # An antenna that seems weak may as well be as strong as the others, and have more of their distortion.
     blurred = errors + (distortion * np.median(powers)) ** 2
     fits, pooled = _pool(alone, blurred, _SPREADS / 4, votes)
-    shifts = steady * (special.softmax(fits) @ pooled - levels) + (1 - steady) * probability * (shrunk[0] - levels)
+    # The common level stays, since signs without flips would always ask for a higher one.
+    moves = special.softmax(fits) @ pooled - levels
+    shifts = steady * (moves - np.median(moves[votes])) + (1 - steady) * probability * (shrunk[0] - levels)
     return np.exp(votes * shifts), probability
 
 
