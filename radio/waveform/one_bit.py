@@ -9,7 +9,7 @@ from scipy import fft
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.quantiser import Quantiser
-from testbed.radio.waveform.sounding import Alignment, Sounded, align_like
+from testbed.radio.waveform.sounding import Sounded, SymbolTiming, align_like
 
 # Reference symbols that also serve as uplink data.
 _DATA_SYMBOLS = 64
@@ -95,7 +95,7 @@ class Draw:
         return Observed(windows, pilots * timing, carrier, quantiser, *data)
 
     def _data(
-        self, samples: Sequence[Array], alignments: Sequence[Alignment], quantiser: Quantiser
+        self, samples: Sequence[Array], alignments: Sequence[SymbolTiming], quantiser: Quantiser
     ) -> tuple[Array, Array]:
         chosen = np.flatnonzero(~self.turns[0].is_pilot)[:_DATA_SYMBOLS]
         data = np.concatenate([turn.symbols[:, chosen] for turn in self.turns])

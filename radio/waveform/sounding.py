@@ -18,7 +18,7 @@ from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
 
 @dataclass(frozen=True)
-class Alignment:
+class SymbolTiming:
     """Where symbols lie in raw samples, and how the carrier has turned them."""
 
     times: Array
@@ -30,7 +30,7 @@ class Alignment:
     advance: float
     size: int
 
-    def only(self, symbols: Array) -> "Alignment":
+    def only(self, symbols: Array) -> "SymbolTiming":
         return replace(self, times=self.times[symbols], phases=self.phases[symbols])
 
     def spectra(self, samples: Array) -> Array:
@@ -48,7 +48,7 @@ class Alignment:
         timing = phasor((first - self.times)[:, None] * fft.fftfreq(self.size))
         return samples[:, places], timing, phasor(self.offset * places + self.phases[:, None] / (2 * np.pi))
 
-    def anchored_like(self, other: "Alignment") -> "Alignment":
+    def anchored_like(self, other: "SymbolTiming") -> "SymbolTiming":
         """The same windows, with the other's zero of delay and of phase, which no receiver can know."""
         later = float(np.mean(self.times - other.times))
         turns = (self.offset - other.offset) * (other.times + self.size / 2) + (self.phases - other.phases) / (
@@ -68,7 +68,7 @@ class Sounded:
     """[user, symbol, FFT bin]"""
     is_pilot: Array
     """[symbol]: False for those of the reference."""
-    alignment: Alignment
+    alignment: SymbolTiming
     """Found at full resolution."""
     reference: Array
     """[user, antenna, FFT bin], 0 where unused."""
@@ -145,7 +145,7 @@ def first_frame(sounded: Sounded) -> Sounded:
     return with_reference(sounded.samples, symbols, is_pilot, alignment, sounded.noise_power, request)
 
 
-def align_like(sounded: Sounded, quantised: Array) -> Alignment | None:
+def align_like(sounded: Sounded, quantised: Array) -> SymbolTiming | None:
     """What a receiver finds that has only a quantised copy of the samples. None if it finds no frame."""
     assert sounded.request
     centred = without_dc(quantised)
@@ -157,7 +157,7 @@ def with_reference(
     samples: Array,
     symbols: Array,
     is_pilot: Array,
-    alignment: Alignment,
+    alignment: SymbolTiming,
     noise_power: float,
     request: Sounding | None = None,
 ) -> Sounded:
@@ -197,7 +197,7 @@ def with_reference(
     )
 
 
-def _align(centred: Array, request: Sounding, located: Located, pilots: Array, is_pilot: Array) -> Alignment:
+def _align(centred: Array, request: Sounding, located: Located, pilots: Array, is_pilot: Array) -> SymbolTiming:
     """Track carrier, clock and phase over the request's first symbols, `pilots` [user, symbol, FFT bin]."""
     timing, size = located.timing, request.frame.fft_size
     noise_power = mean_power(timing.idle_spectra(centred)[..., timing.plan.used]) + 1e-15
@@ -235,7 +235,7 @@ def _align(centred: Array, request: Sounding, located: Located, pilots: Array, i
 
     # A fractional delay is left in the channel, so that on a steady link the signs need no interpolation.
     times = times - np.angle(phasor(times).sum()) / (2 * np.pi)
-    return Alignment(times, phases, timing.offset, timing.advance, size)
+    return SymbolTiming(times, phases, timing.offset, timing.advance, size)
 
 
 def _track(correlations: Array, strengths: Array, noise_power: float) -> Array:

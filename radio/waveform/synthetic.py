@@ -10,7 +10,7 @@ from testbed.captures.errors import DataError
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.signals import phasor, power
-from testbed.radio.waveform.sounding import Alignment, Sounded, with_reference
+from testbed.radio.waveform.sounding import Sounded, SymbolTiming, with_reference
 
 # A fixed antenna whose channel correlates less than this with its first one was moved, or the room changed.
 _MIN_LIKENESS = 0.9
@@ -25,7 +25,7 @@ def stack(positions: Sequence[Sounded], fixed: int) -> Sounded:
         spectra *= _correction(position.reference[:, fixed], first.reference[:, fixed], index)
         antennas.append(np.delete(spectra, fixed, axis=0) if index else spectra)
     bodies = fft.ifft(np.concatenate(antennas), norm="ortho")
-    alignment = Alignment(size * np.arange(bodies.shape[1]), np.zeros(bodies.shape[1]), 0.0, 0.0, size)
+    alignment = SymbolTiming(size * np.arange(bodies.shape[1]), np.zeros(bodies.shape[1]), 0.0, 0.0, size)
     noise_power = float(np.mean([position.noise_power for position in positions]))
     array = with_reference(bodies.reshape(len(bodies), -1), first.symbols, first.is_pilot, alignment, noise_power)
     return replace(array, late_echoes=float(np.mean([position.late_echoes for position in positions])))

@@ -13,7 +13,7 @@ from testbed.config.schema import Config
 from testbed.radio.simulator.measured import read_response
 from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.signals import mean_power
-from testbed.radio.waveform.sounding import Alignment, Sounded, least_squares
+from testbed.radio.waveform.sounding import Sounded, SymbolTiming, least_squares
 
 
 def through_measured_channels(config: Config, path: Path) -> Config:
@@ -49,7 +49,7 @@ def read_training_symbols(path: Path, config: Config) -> Sounded:
         raise DataError(f"In {path}, rx must be [antenna, sample] and hold {2 * size} samples from each lts_start.")
     pilots = (np.eye(starts.size)[..., None] * plan.spread(plan.long_training)).astype(np.complex64)
     is_pilot = np.arange(2 * starts.size) < starts.size
-    alignment = Alignment(np.concatenate([starts, starts + size]), 0.0 * is_pilot, 0.0, plan.frame.prefix / 4, size)
+    alignment = SymbolTiming(np.concatenate([starts, starts + size]), 0.0 * is_pilot, 0.0, plan.frame.prefix / 4, size)
     first, second = (least_squares(alignment.only(half).spectra(samples), pilots) for half in (is_pilot, ~is_pilot))
     noise = mean_power((first - second)[..., plan.used]) / 2
     signal = mean_power(second[..., plan.used]) - noise
