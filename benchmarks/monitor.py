@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from browser import COUNT_UPDATES, address_of, chromium
 from emulators.pluto import EmulatedPluto
 from emulators.world import World
-from helpers import ROOT, TINY
+from helpers import TINY
 from hosts import Process, Relay, free_address, link_settings
 from rigs import radio_config, receiver, transmitter
 
@@ -41,9 +41,9 @@ def rate(browser, name, settings):
 
 def through_the_link(browser):
     with ExitStack() as cleanup:
-        world, context = World(), (ROOT.parent / "shared/data/pluto/context.xml").read_text()
+        world = World()
         cleanup.callback(world.close)
-        radio = radio_config(transmitter(EmulatedPluto(world, context)), receiver(EmulatedPluto(world, context)))
+        radio = radio_config(transmitter(EmulatedPluto(world)), receiver(EmulatedPluto(world)))
         rate(browser, "Emulated Plutos", radio)
         address = free_address()
         started(cleanup, "host", ["serve"], radio | link_settings("host", ["trainer"], listen=address)).says("Offering")

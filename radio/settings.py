@@ -162,6 +162,10 @@ class RadioSettings(Schema):
         return sum(len(each.channel_list) for each in self.transmitters)
 
     @property
+    def receive_channels(self) -> int:
+        return sum(len(each.channel_list) for each in self.receivers)
+
+    @property
     def transmits_in_step(self) -> bool:
         return len(self.transmitters) == 1 or all(each.shares_time for each in self.transmitters)
 

@@ -48,8 +48,9 @@ class StationInfo(Schema):
     """All that an experiment may know of a station."""
 
     transmit_channels: int
+    receive_channels: int
     transmits_in_step: bool
-    """Whether those channels share one clock."""
+    """Whether the transmit channels share one clock."""
     passes_all_subcarriers: bool
     """Whether DC and the band edges are usable, which they are only on an ideal simulator."""
     max_clipped_share: float
@@ -102,6 +103,7 @@ class LocalStation:
         is_ideal = radio.is_simulated and sim.dc_db == "off" and not is_offset
         self.info = StationInfo(
             transmit_channels=transmitter.channels,
+            receive_channels=receiver.channels,
             transmits_in_step=share_a_clock(radio, sim),
             passes_all_subcarriers=is_ideal,
             max_clipped_share=radio.max_clipped_share,

@@ -20,6 +20,7 @@ from testbed.models.onebit.prior import blind_prior
 from testbed.models.onebit.sensing import turned_back
 from testbed.models.onebit.settings import Context, Prior
 from testbed.models.onebit.told import full_ep
+from testbed.models.threads import limited_threads
 from testbed.radio.waveform.signals import mean_power
 
 
@@ -112,6 +113,7 @@ def estimate_channel(
     thresholds: ArrayLike | None = ...,
     return_variance: Literal[True],
 ) -> tuple[Array, Array]: ...
+@limited_threads()
 def estimate_channel(
     signs: ArrayLike,
     pilots: ArrayLike,

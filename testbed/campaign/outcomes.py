@@ -41,7 +41,7 @@ def _figures(experiment: str, results: Results) -> Results:
         return _pick(setup, *_TRAINING) | {"bmi_is_predicted": bool(setup.get("bmi_is_predicted"))}
     keys = ("required_snr_db", "required_snr_interval_db", "gain_over", *_TRAINING)
     setups = {name: _pick(setup, *keys) for name, setup in results["setups"].items()}
-    return {"setups": setups, "compare": _pick(results["compare"], "link_snr_db")}
+    return _pick(results, "problems") | {"setups": setups, "compare": _pick(results["compare"], "link_snr_db")}
 
 
 class Outcomes:

@@ -12,7 +12,7 @@ from testbed.captures.schema import Array
 from testbed.config.link import LinkSettings
 from testbed.link.keys import load_keys
 from testbed.link.messages import Bye, Call, Hello, MalformedMessage, Problem, Prompt, Reply, Welcome, decode, encode
-from testbed.link.wire import SILENCE_S, Peer, Wire
+from testbed.link.wire import SILENCE_S, STALL_S, Peer, Wire
 from testbed.radio.frontend import StreamFault
 from testbed.run_files.changes import ChangedExperiment, differences
 from testbed.run_files.progress import say, say_seldom
@@ -98,7 +98,8 @@ class Client:
                         self.wire.send(peer, *encode(self._hello))
                 elif self._host:
                     absent_since, busy_since = now, None
-                elif now - absent_since > patience_s:
+                # A host that is connected but has not welcomed us yet is opening its devices.
+                elif now - absent_since > max(patience_s, STALL_S if self._peers and not self._first else 0):
                     raise RadioError(
                         f"No radio host answered at {self._address} for {patience_s:g} s. Start `testbed serve` there, "
                         "or check the network. A run resumes with the same command and --out."

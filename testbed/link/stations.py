@@ -19,10 +19,7 @@ def open_station(config: ConfigSource = None) -> Iterator[Station]:
     station: Station
     with ExitStack() as resources:
         if link.address:
-            array = {
-                "users": radio.transmit_channels,
-                "antennas": sum(len(each.channel_list) for each in radio.receivers),
-            }
+            array = {"users": radio.transmit_channels, "antennas": radio.receive_channels}
             client = resources.enter_context(
                 connected(link, link.address, bool(link.listen), wants="station", seed=config.seed, **array)
             )

@@ -65,7 +65,7 @@ def _observations(experiment: str, figures: Results) -> Iterator[Row]:
             yield row | {
                 "lost_draws": figures.get("lost_draws", {}).get(name),
                 "told_the_prior": name in link["told_the_prior"],
-                "near_reference": nmse_db < link["reference_error_db"] + REFERENCE_MARGIN_DB,
+                "near_reference": nmse_db is not None and nmse_db < link["reference_error_db"] + REFERENCE_MARGIN_DB,
             }
     elif experiment == "check":
         # Coded frames use the first channel only.

@@ -1,6 +1,6 @@
 """10,000 measurements through the link and two emulated Plutos, watching memory, file handles and threads.
 
-Needs Linux, libiio and the public recordings: `make soak`.
+Needs Linux and libiio: `make soak`.
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from emulators.pluto import EmulatedPluto
 from emulators.world import World
-from helpers import ROOT, frames
+from helpers import frames
 from hosts import Process, free_address, link_settings
 from rigs import radio_config, receiver, transmitter
 
@@ -35,9 +35,9 @@ def usage(pid):
 
 def soak(cleanup):
     """[look, (host, trainer with the emulators), MAX_GROWTH's keys]"""
-    world, context = World(), (ROOT.parent / "shared/data/pluto/context.xml").read_text()
+    world = World()
     cleanup.callback(world.close)
-    tx, rx, address = EmulatedPluto(world, context), EmulatedPluto(world, context), free_address()
+    tx, rx, address = EmulatedPluto(world), EmulatedPluto(world), free_address()
     radio = radio_config(transmitter(tx), receiver(rx))
     host = Process("host", ["serve"], radio | link_settings("host", ["trainer"], listen=address))
     cleanup.callback(host.kill)

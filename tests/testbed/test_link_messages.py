@@ -22,7 +22,9 @@ from testbed.radio.frontend import Take
 from testbed.radio.station import StationInfo
 
 NO_BLOB = np.empty(0, np.uint8)
-STATION = StationInfo(transmit_channels=1, transmits_in_step=True, passes_all_subcarriers=False, max_clipped_share=0.0)
+STATION = StationInfo(
+    transmit_channels=1, receive_channels=1, transmits_in_step=True, passes_all_subcarriers=False, max_clipped_share=0.0
+)
 WELCOME = messages.Welcome(station=STATION, front_end=messages.FrontEndInfo(channels=1, sample_rate_hz=2e6))
 EXAMPLES = {
     "hello": messages.Hello(session="a", wants="station"),

@@ -27,3 +27,10 @@ def test_a_remote_transmitter_keeps_a_trainer_that_is_opening_its_receiver(serve
         assert station.measure(frames(count=1)).settings.discarded == {}
     assert "Lost the radio host" not in capsys.readouterr().err
     assert "was lost" not in host.log
+
+
+def test_a_short_patience_does_not_run_out_while_the_host_opens_its_device(serve, new_usrp):
+    unit = new_usrp(slow=True)
+    _, link = serve(radio_config(transmitter(unit), receiver(unit)))
+    with testbed.open_station(link | {"link.patience_s": 3}) as station:
+        assert station.info.transmit_channels == 1

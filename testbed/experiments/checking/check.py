@@ -46,7 +46,7 @@ def frame_count(frame: FrameFormat) -> int:
 
 
 def array_soundings(users: int, in_step: bool, antennas: int, **options: Any) -> list[Sounding]:
-    """Coded frames use only the first channels, so these look at the others."""
+    """Coded frames use only the first transmit channel, so these look at each pair of channels."""
     if users == antennas == 1:
         return []
     if in_step:
@@ -222,7 +222,7 @@ def _array(
     for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
         capture = measure(request, f"array-user{request.first_user:02d}" if request.first_user else "array")
         try:
-            sounded = receive_sounding(capture.samples, request)
+            sounded = receive_sounding(capture.samples, request, 2.0 ** (1 - capture.settings.converter_bits))
             used = sounded.reference[0, 0] != 0
             noise = np.maximum(sounded.noise_power, rounding_noise(capture.settings.converter_bits))
             rows.append(power(sounded.reference[..., used]).mean(axis=-1) / noise)

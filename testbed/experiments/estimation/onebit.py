@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.errors import ConfigError
+from testbed.captures.storage import read_capture
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench, Inputs, with_noise
+from testbed.experiments.bench import Bench, Inputs, PlannedRequest, with_noise
+from testbed.experiments.checking import check
 from testbed.experiments.estimation import soundings
 from testbed.experiments.estimation.faults import check_channel
 from testbed.experiments.estimation.recorded import prepare_recording
@@ -45,6 +47,22 @@ def prepare(config: Config, inputs: Inputs) -> Config:
         config = soundings.as_array(config)
     soundings.check_sounding(config)
     return config
+
+
+def _uses_a_station(config: Config, inputs: Inputs) -> bool:
+    return not inputs.captures and (not inputs.recording or config.sim.response_file is not None)
+
+
+def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
+    if not _uses_a_station(config, inputs):
+        return []
+    return [*check.planned_diagnosis(config), soundings.planned_soundings(config, config.onebit.draws)]
+
+
+def _diagnose(bench: Bench) -> dict[str, str]:
+    if folder := bench.inputs.captures:
+        return check.diagnose(bench, read_capture(soundings.stored_soundings(folder)[0]))
+    return check.diagnose(bench) if _uses_a_station(bench.config, bench.inputs) else {}
 
 
 def _score_sweep(
@@ -86,6 +104,7 @@ def _score_sweep(
 
 
 def run(bench: Bench) -> dict[str, Any]:
+    problems = _diagnose(bench)
     config, draws = bench.config, soundings.gather(bench)
     (users, antennas, _), recorded = draws[0].reference.shape, draws[0].pilot_symbols
     main, counts = soundings.pilot_plan(config, users)
@@ -115,6 +134,7 @@ def run(bench: Bench) -> dict[str, Any]:
     points = [row for row in rows if row["method"] in config.onebit.methods]
     own_point = [row for row in points if (row["snr_db"], row["pilot_symbols"]) == (own_snr_db, main)]
     return {
+        "problems": problems,
         "nmse_db": {row["method"]: row["nmse_db"] for row in own_point},
         "seconds": {
             method: float(np.median([draw[method].seconds for draw in scores[own_snr_db, main]]))

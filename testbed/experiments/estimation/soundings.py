@@ -14,8 +14,9 @@ from testbed.captures.storage import find_captures, read_capture, read_request
 from testbed.config.loading import explain, with_array
 from testbed.config.onebit import PAPER_ANTENNAS, PAPER_PILOTS, PAPER_USERS
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench
+from testbed.experiments.bench import Bench, PlannedRequest
 from testbed.experiments.estimation.recorded import read_training_symbols
+from testbed.radio.station import share_a_clock
 from testbed.radio.waveform.one_bit import Draw
 from testbed.radio.waveform.sounding import Sounded, receive_sounding
 from testbed.radio.waveform.synthetic import stack
@@ -64,6 +65,14 @@ def turn_of(joint: Sounding, user: int, seed: int) -> Sounding:
     """One user's share of a sounding, sent alone."""
     share = joint.pilot_symbols // joint.users
     return joint.model_copy(update={"users": 1, "first_user": user, "pilot_symbols": share, "seed": seed})
+
+
+def planned_soundings(config: Config, count: int) -> PlannedRequest:
+    users = config.radio.transmit_channels
+    joint = sounding_request(config, users, False, seed=0)
+    if share_a_clock(config.radio, config.sim):
+        return PlannedRequest(joint, count)
+    return PlannedRequest(turn_of(joint, 0, seed=0), count * users)
 
 
 def measure_soundings(bench: Bench, count: int) -> Iterator[Capture]:
