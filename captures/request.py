@@ -175,7 +175,8 @@ def _default_count(given: dict[str, Any]) -> int:
         return 50
     code, bits_per_symbol = given["code"], given["constellation"].size.bit_length() - 1
     blocks = max(1, given["frame"].data_points // symbols_per_block(code, bits_per_symbol))
-    return math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / (blocks * code.information_bits))
+    frame_bits: int = blocks * code.information_bits
+    return math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / frame_bits)
 
 
 class Sounding(_Request):

@@ -95,7 +95,7 @@ class ReceiverTraining:
             chosen = order.take(range(number * size, (number + 1) * size), mode="wrap")
             snrs_db = plan.snr_db_at((rng.permutation(size) + rng.random(size)) / size)
             grid, labels = examples_of(
-                [captures[each] for each in chosen], snrs_db, rng.integers(2**62), plan.model.device
+                [captures[each] for each in chosen], snrs_db, int(rng.integers(2**62)), plan.model.device
             )
             shuffled = torch.tensor(rng.permutation(len(labels)), device=labels.device)
             self._pool = number, grid[shuffled], labels[shuffled]

@@ -51,9 +51,8 @@ class BeliefPropagation(nn.Module):
         padded = nn.functional.pad(beliefs, (0, 1), value=100.0)
         edges = self.edge_bits.flatten()
         variable_to_check = padded.index_select(1, edges).unflatten(1, self.edge_bits.shape)
-        messages = cast(
-            Tensor, _CheckRule.apply(variable_to_check if messages is None else variable_to_check - messages)
-        )  # type: ignore[no-untyped-call]
+        extrinsic = variable_to_check if messages is None else variable_to_check - messages
+        messages = cast(Tensor, _CheckRule.apply(extrinsic))  # type: ignore[no-untyped-call]
         return torch.zeros_like(padded).scatter_add(1, edges.expand(len(padded), -1), messages.flatten(1))[
             :, :-1
         ], messages

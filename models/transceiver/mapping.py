@@ -45,7 +45,7 @@ def mapped(mapper: Mapper, labels: Array) -> Array:
 def probe_labels(plan: Numerology, bits: int, frames: int = 1) -> Array:
     """Labels in a random order, with each one at least twice."""
     frames = max(frames, -(-2 * 2**bits // plan.frame.data_points))
-    labels = streams.permutation(frames * plan.frame.data_points, "probe") % 2**bits
+    labels: Array = streams.permutation(frames * plan.frame.data_points, "probe") % 2**bits
     return labels.reshape(frames, 1, plan.frame.payload_symbols, -1)
 
 

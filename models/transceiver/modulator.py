@@ -81,7 +81,7 @@ class Modulator:
                 f"This transmitter's peaks are {decibels(power(frames).max() / level):.0f} dB above its mean, so the "
                 f"converter would clip {clipped:.1%} of its power. Raise frame.backoff_db, or lower the peaks."
             )
-        return CodedFrames(**vars(named) | {"samples": samples.reshape(1, -1)})
+        return CodedFrames.model_validate(vars(named) | {"samples": samples.reshape(1, -1)})
 
     def values(self, request: CodedFrames) -> Array:
         """[frame, data point] at power 1, without exploration."""

@@ -50,7 +50,8 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     reach = 1.2 * max(np.abs(points).max() for points in sent.values())
     for panel, names in zip(axes, senders.values(), strict=True):
         points, is_table = sent[names[0]], setups[names[0]]["constellation"] is not None
-        panel.scatter(*points.T, s=14 if is_table else 3, color=line_style(list(setups).index(names[0]))["color"])
+        color = line_style(list(setups).index(names[0]))["color"]
+        panel.scatter(points[:, 0], points[:, 1], s=14 if is_table else 3, color=color)
         points = points if is_table else points[:0]
         # Learned points may coincide, and then their labels are stacked.
         stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(

@@ -64,7 +64,8 @@ def clipped_capture(error: RejectedCapture) -> Capture:
 def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
     radio, antennas = config.radio, config.radio.receive_channels
     soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
-    return list(map(PlannedRequest, (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings)))
+    requests: list[Request] = [qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings]
+    return list(map(PlannedRequest, requests))
 
 
 def planned_diagnosis(config: Config) -> list[PlannedRequest]:

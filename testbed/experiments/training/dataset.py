@@ -63,7 +63,9 @@ class FrameDataset(Dataset[tuple[Grid, Tensor]]):
             # A DataLoader's workers start each epoch from the same copy of this, but with new seeds.
             worker, self._draws[number] = get_worker_info(), self._draws[number] + 1
             seed = derive_seed(self._seed, number, self._draws[number], worker.seed if worker else 0)
-            found = found.at_snr(np.random.default_rng(seed).uniform(*self._snr_db), derive_seed(seed))
+            found = found.at_snr(
+                np.random.default_rng(seed).uniform(self._snr_db[0], self._snr_db[-1]), derive_seed(seed)
+            )
         return equalise(found).grid
 
 

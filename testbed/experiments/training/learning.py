@@ -58,7 +58,7 @@ def before_training(config: Config, name: str, antennas: int) -> Transceiver:
     plan = _new_plan(config, name, antennas)
     with seeded(config.seed, "nudge"), torch.no_grad():
         for each in weights_of(plan.model):
-            each += _NUDGE * torch.randn_like(each)
+            each.add_(_NUDGE * torch.randn_like(each))
     return plan.model.transceiver("8-bit")
 
 
