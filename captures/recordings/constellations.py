@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from testbed.captures.arrays import ARRAY_FILES, read_arrays
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.arrays import ARRAY_FILES, read_arrays
 from testbed.captures.recordings.contents import parsing
-from testbed.captures.recordings.tables import Table, words_of
+from testbed.captures.recordings.tables import TextTable, words_of
 from testbed.captures.schema import Array
 
 MAX_TABLE_BYTES = 2**20
@@ -122,7 +122,7 @@ def _from_arrays(path: Path, name: str | None) -> tuple[Array, Columns]:
 def _from_table(path: Path, name: str | None) -> tuple[Array, Columns]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(f"{path} is over 1 MiB, so it is no constellation. Give a table of up to 256 points.")
-    table = Table(path)
+    table = TextTable(path)
     x, y = table.column("x"), table.column("y")
     parts = table.require_both_parts() if x is None or y is None else table.parts() or [(x, y)]
     beside = (*_LABEL_NAMES, *_PROBABILITY_NAMES, *_INDEX_NAMES, "b", "bit", "setup")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from testbed.captures.arrays import read_arrays
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.arrays import read_arrays
 from testbed.captures.recordings.numbers import Numbers
 from testbed.captures.recordings.recording import Reading, Recording
 from testbed.captures.recordings.samples import Piece
-from testbed.captures.recordings.tables import Table, words_of
+from testbed.captures.recordings.tables import TextTable, words_of
 from testbed.captures.schema import Array
 
 CSV_OF_CAPTURES = "CSV, one capture a line"
@@ -85,7 +85,7 @@ def _follow(path: Path, counter: Array, name: str) -> tuple[float | None, list[i
     return (float(f"{1 / (step * unit):.9g}") if unit and step > 0 else None), gaps
 
 
-def _account_for(reading: Reading, table: Table, unused: list[int]) -> None:
+def _account_for(reading: Reading, table: TextTable, unused: list[int]) -> None:
     for index in unused:
         if _GROUPING & set(words_of(table.names[index])) and len(set(table.texts(index))) > 1 and not reading.name:
             raise DataError(
@@ -97,7 +97,7 @@ def _account_for(reading: Reading, table: Table, unused: list[int]) -> None:
 
 
 def read_text_file(reading: Reading) -> Recording:
-    table = Table(reading.path)
+    table = TextTable(reading.path)
     parts = table.require_both_parts(reading.name)
     counter = table.column(*_COUNTERS) if len(table.names) > 1 else None
     counter = None if any(counter in pair for pair in parts) else counter

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
-from testbed.captures.arrays import ARRAY_FILES
 from testbed.captures.errors import ConfigError
+from testbed.captures.recordings.arrays import ARRAY_FILES
 from testbed.captures.recordings.contents import parsing
 from testbed.captures.recordings.layouts import read_array_file, read_text_file
 from testbed.captures.recordings.numbers import DATATYPE_HELP, Datatype

@@ -9,8 +9,8 @@ from typing import TextIO
 
 import numpy as np
 
-from testbed.captures.arrays import PART_NAMES, PARTNERS
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.arrays import PART_NAMES, PARTNERS
 from testbed.captures.schema import Array
 
 TEXT_FILES = (".csv", ".tsv", ".txt")
@@ -65,7 +65,7 @@ def _cells(line: str, separator: str | None) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-class Table:
+class TextTable:
     """Title lines, perhaps a header, then rows. A row that is not understood is an error, never skipped."""
 
     def __init__(self, path: Path) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from testbed.captures.arrays import NamedArrays, read_arrays
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.arrays import NamedArrays, read_arrays
 from testbed.captures.schema import Array
 from testbed.radio.simulator.settings import ArrayNames
 from testbed.radio.waveform.resampling import REACH

@@ -14,9 +14,9 @@ import sigmf
 from helpers import frames, measure
 
 import testbed
-from testbed.captures.arrays import read_arrays
 from testbed.captures.recordings import contents
 from testbed.captures.recordings import recording as recording_module
+from testbed.captures.recordings.arrays import read_arrays
 from testbed.captures.recordings.reader import read_recording
 
 PARTS = np.array([[16384, -8192], [-32768, 4096], [0, 2048], [1024, -1024]], "<i2")

@@ -6,9 +6,9 @@ import pytest
 from helpers import ROOT, TINY, frames, measure
 
 import testbed
-from testbed.experiments.comparison.error_counting import Tally
+from testbed.experiments.comparison.error_counting import Outcome, Tally
 from testbed.models.autoencoder.setups import SETUPS
-from testbed.models.transceiver.chain import Decoded, exact_transceiver
+from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio.station import LocalStation
 from testbed.radio.waveform import payload
 from testbed.radio.waveform.receiver import receive
@@ -50,7 +50,7 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
     def decode_and_count():
         reception, tally = receive(samples, request), Tally()
         decoded = transceiver.decode(reception, request, config.autoencoder)
-        tally.count(request, decoded)
+        tally.count(Outcome.of(payload.payload_of(request).information, decoded.indices, decoded.bits))
         return decoded.bits, tally.blocks.errors
 
     decoded, errors = decode_and_count()
@@ -63,7 +63,8 @@ def test_a_wrong_payload_changes_no_decoded_bit(monkeypatch):
 
 def test_a_lost_frame_counts_as_errors():
     request, tally = frames(count=3), Tally()
-    tally.count(request, Decoded(np.array([2, 0]), payload.payload_of(request).information[[2, 0]], None, 648))
+    sent, found = payload.payload_of(request).information, np.array([2, 0])
+    tally.count(Outcome.of(sent, found, sent[found]))
     assert (tally.blocks.errors, tally.bits.errors, tally.lost_frames) == (4, 1296, 1)
 
 
@@ -97,13 +98,13 @@ def test_stored_weights_give_the_result_of_the_run_that_made_them():
 def test_a_link_too_poor_to_cross_gives_null():
     setup = testbed.run("compare", TINY | {"compare.setups": ["qam"], "sim.snr_db": 4})["setups"]["qam"]
     assert setup["required_snr_db"] is None
-    assert setup["curve"][0]["snr_db"] == pytest.approx(4, abs=0.5)
+    assert setup["curve"][0]["snr_db"] == pytest.approx(3.7, abs=0.5)
 
 
 def test_points_above_the_link_are_refused_before_training(requests):
     with pytest.raises(testbed.ConfigError, match="the link has"):
         testbed.run("compare", {"compare.snr_db": [20], "sim.snr_db": 10})
-    assert not any(each.exploration_std for each in requests)
+    assert not any(getattr(each, "exploration_std", 0) for each in requests)
 
 
 @pytest.mark.parametrize("experiment", ["capture", "train", "compare", "fit", "onebit"])

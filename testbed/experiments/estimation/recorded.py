@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from testbed.captures.arrays import read_arrays
 from testbed.captures.errors import ConfigError, DataError
+from testbed.captures.recordings.arrays import read_arrays
 from testbed.captures.request import FrameFormat
 from testbed.config.loading import load_config, with_array, with_defaults
 from testbed.config.onebit import PAPER_USERS

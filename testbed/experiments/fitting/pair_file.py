@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from testbed.captures.arrays import ARRAY_FILES, NamedArrays, read_arrays
 from testbed.captures.errors import DataError
+from testbed.captures.recordings.arrays import ARRAY_FILES, NamedArrays, read_arrays
 from testbed.captures.recordings.numbers import Numbers
 from testbed.captures.schema import Array
 from testbed.experiments.fitting.pairing import require_signal
