@@ -37,7 +37,7 @@ radio-host:
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --group bench
-	for each in peers features link campaign recordings monitor; do $(BIN)/python benchmarks/$$each.py || exit; done
+	for each in peers features busy link campaign recordings monitor; do $(BIN)/python benchmarks/$$each.py || exit; done
 	$(BIN)/python benchmarks/onebit.py scaling
 
 faults: setup

@@ -6,15 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from workloads import CODE, bpsk_llrs
+from workloads import CODE, awgn_grid, bpsk_llrs
 
 import testbed
-from testbed.models.autoencoder.settings import AutoencoderSettings
 from testbed.models.crossing import crossing
-from testbed.models.decoding.idd import decode_blocks
+from testbed.models.decoding.idd import decode_grid
+from testbed.models.decoding.settings import DecoderSettings
 from testbed.models.transceiver.chain import exact_transceiver
-from testbed.radio.waveform.payload import block_layout
-from testbed.radio.waveform.signals import complex_noise
 from testbed.run_files.weights import load_autoencoder
 
 BATCH = 5000
@@ -26,13 +24,11 @@ def bpsk_errors(code, ebn0_db, words, scale=1.0, **options):
 
 
 def symbol_errors(transceiver, snr_db, words, decoder="8-bit"):
-    layout, errors = block_layout(testbed.CodeFormat(), transceiver.constellation.size.bit_length() - 1), 0
+    points, settings, errors = transceiver.modulator.constellation, DecoderSettings(decoder=decoder), 0
     for seed in range(words // BATCH):
-        (bits, labels), level = layout.draw(BATCH, seed), np.float32(10 ** (-snr_db / 10))
-        symbols = transceiver.constellation[labels] + complex_noise(labels.shape, level, np.random.default_rng(seed))
-        settings = AutoencoderSettings(decoder=decoder)
-        decoded = decode_blocks(transceiver.demapper, symbols, np.full(labels.shape, level), layout, settings)[0]
-        errors += int((decoded[:, : CODE.k] != bits).any(axis=1).sum())
+        bits, grid, places = awgn_grid(points, snr_db, BATCH, seed)
+        decoded = decode_grid(transceiver.receiver, grid, places, settings)[0].reshape(len(bits), -1)
+        errors += int((decoded[:BATCH, : CODE.k] != bits[:BATCH]).any(axis=1).sum())
     return errors
 
 

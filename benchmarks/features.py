@@ -12,16 +12,13 @@ import time
 import timeit
 from functools import partial
 
-import numpy as np
-from workloads import CODE, bpsk_llrs
+from workloads import CODE, awgn_grid, bpsk_llrs
 
 import testbed
-from testbed.models.autoencoder.settings import AutoencoderSettings
-from testbed.models.decoding.idd import decode_blocks
-from testbed.models.transceiver.chain import exact_transceiver
-from testbed.radio.waveform.payload import block_layout
+from testbed.models.decoding.idd import decode_grid
+from testbed.models.decoding.settings import DecoderSettings
+from testbed.models.transceiver.receivers import exact_receiver
 from testbed.radio.waveform.receiver import receive
-from testbed.radio.waveform.signals import complex_noise
 
 
 def show(name, action, amount=None, unit=None):
@@ -48,11 +45,8 @@ def decoding():
 
 def demapping():
     for bits, snr_db in ((2, 2.5), (4, 7.8), (6, 12.1), (8, 16.1)):
-        layout, points, level = block_layout(testbed.CodeFormat(), bits), testbed.qam(bits), 10 ** (-snr_db / 10)
-        information, labels = layout.draw(400, seed=0)
-        symbols = points[labels] + complex_noise(labels.shape, level, np.random.default_rng(0))
-        given = exact_transceiver(points).demapper, symbols, np.full(labels.shape, level, np.float32), layout
-        action = partial(decode_blocks, *given, AutoencoderSettings())
+        information, grid, places = awgn_grid(points := testbed.qam(bits), snr_db, 400)
+        action = partial(decode_grid, exact_receiver(points), grid, places, DecoderSettings())
         show(f"IDD with {2**bits}-QAM, 1 dB above threshold", action, information.size, "Mbit/s")
 
 

@@ -1,76 +1,64 @@
 """This project's side of `peers.py`."""
 
 import tempfile
-from pathlib import Path
 
-import numpy as np
 import torch
-from workloads import CODE, GRADIENT_WORDS, TRAINING_SNR_DB, bpsk_llrs, seconds_to_target
+from workloads import CODE, GRADIENT_WORDS, HOPELESS_SNR_DB, TRAINING_SNR_DB, awgn_grid, bpsk_llrs, seconds_to_target
 
 import testbed
-from testbed.models.autoencoder.networks import Autoencoder
+from testbed.experiments.training.learning import _new_plan
 from testbed.models.autoencoder.offline import ThroughChannel
-from testbed.models.autoencoder.plan import TrainingPlan
 from testbed.models.decoding.belief_propagation import BeliefPropagation
-from testbed.models.decoding.idd import decode_blocks
-from testbed.radio.waveform.payload import block_layout
+from testbed.models.decoding.idd import decode_grid
+from testbed.models.decoding.settings import DecoderSettings
+from testbed.models.transceiver.receivers import exact_receiver
 from testbed.radio.waveform.receiver import receive as equalised
-from testbed.radio.waveform.signals import complex_noise
-from testbed.run_files.weights import save_model
-
-CONFIG = testbed.load_config()
-LAYOUT = block_layout(CONFIG.code, 4)
 
 
-def _decoding(words, early_stop):
+def _decoding(words, early_stop, decoder):
     bits, llrs = bpsk_llrs(words)
-    CODE.decode(llrs[:1])
-    return lambda: CODE.decode(llrs, 40, early_stop), bits.size / 1e6
+    CODE.decode(llrs[:1], decoder=decoder)
+    return lambda: CODE.decode(llrs, 40, early_stop, decoder=decoder), bits.size / 1e6
 
 
 def decode():
-    return _decoding(4096, False)
-
-
-def decode_early():
-    return _decoding(4096, True)
+    return _decoding(1024, False, "sum-product")
 
 
 def decode_one():
-    return _decoding(1, False)
+    return _decoding(1, False, "sum-product")
+
+
+def decode_8_bit():
+    return _decoding(1024, False, "8-bit")
+
+
+def decode_early():
+    return _decoding(1024, True, "8-bit")
 
 
 def _trainer(seed):
-    model = Autoencoder(CONFIG.autoencoder)
-    plan = TrainingPlan(model, LAYOUT, CONFIG.frame, CONFIG.training, CONFIG.channel_model, TRAINING_SNR_DB, seed)
-    return model, ThroughChannel(plan, lambda samples: samples)
-
-
-def _trained():
-    model, trainer = _trainer(1)
-    for step in range(trainer.steps):
-        trainer.update(step, None)
-    return model
+    plan = _new_plan(testbed.load_config({"seed": seed, "training.snr_db": TRAINING_SNR_DB}), "sim", antennas=1)
+    return plan.model, ThroughChannel(plan, lambda samples: samples)
 
 
 def train():
     def action(seed=0):
         model, trainer = _trainer(seed)
-        return seconds_to_target(lambda step: trainer.update(step, None), model.constellation, trainer.steps)
+        return seconds_to_target(
+            lambda step: trainer.update(step, None), lambda: model.mapper.points().numpy(force=True), trainer.steps
+        )
 
     return action, 60
 
 
 def idd():
-    transceiver, level = _trained().transceiver("8-bit"), np.float32(10**-0.655)
-    bits, labels = LAYOUT.draw(2000, seed=1)
-    symbols = transceiver.constellation[labels] + complex_noise(labels.shape, level, np.random.default_rng(0))
-    noise = np.full(labels.shape, level)
+    receiver, (bits, grid, places) = exact_receiver(testbed.qam(4)), awgn_grid(testbed.qam(4), HOPELESS_SNR_DB, 200)
 
     def action():
-        return decode_blocks(transceiver.demapper, symbols, noise, LAYOUT, CONFIG.autoencoder)[0][:, : CODE.k]
+        return decode_grid(receiver, grid, places, DecoderSettings(decoder="sum-product"))
 
-    assert 0.005 < (action() != bits).any(axis=1).mean() < 0.02
+    assert not action()[1].any()
     return action, bits.size / 1e6
 
 
@@ -82,13 +70,14 @@ def _capture(points, count, **sim):
 def equalise():
     capture = _capture(testbed.qam(4), 100)
     equalised(capture.samples, capture.request)
-    return lambda: equalised(capture.samples, capture.request), capture.samples.size / 1e6
+    return lambda: equalised(capture.samples, capture.request).grid.equalised, capture.samples.size / 1e6
 
 
 def receive():
     with tempfile.TemporaryDirectory() as folder:
-        save_model(path := Path(folder, "model.safetensors"), _trained(), {})
-        receiver = testbed.Receiver(path)
+        short = {"training.setup": "sim", "sim.preset": "awgn", "training.tuning_captures": 2}
+        testbed.run("train", short, out=folder)
+        receiver = testbed.Receiver(f"{folder}/weights/sim.safetensors")
     capture = _capture(receiver.constellation, 100, preset="pluto-pair", snr_db=8.0)
     assert receiver.decode(capture).valid.mean() > 0.99
     return lambda: receiver.decode(capture), capture.samples.size / 1e6

@@ -1,7 +1,7 @@
 """Each job beside Sionna's, on one thread: `python benchmarks/peers.py [JOB]...`.
 
 Every measurement is a process of its own, so that its peak memory is its own. Sionna gets the batch size that
-suits it best. A rate is the best of several repeats.
+suits it best. A rate is the best of several repeats, by CPU time.
 """
 
 import ctypes
@@ -10,23 +10,26 @@ import os
 import re
 import subprocess
 import sys
+import time
 import timeit
 from pathlib import Path
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-# Name: description, unit, and the job of Sionna's that it is set against.
+LAYERED, FLOODING = "float32, layered sum-product", "float32, flooding sum-product"
+ALL_40 = ", all 40 iterations"
+# Name: the work, its unit, our arithmetic and stopping rule, and Sionna's job with the same.
 JOBS = {
-    "decode": ("`LdpcCode.decode`, 40 iterations", "Mbit/s", "decode"),
-    "decode_early": ("The same, stopping early at 2 dB", "Mbit/s", "decode"),
-    "decode_one": ("The same, one word at a time", "Mbit/s", "decode_one"),
-    "idd": ("IDD with a learned demapper, at block error rate 0.01", "Mbit/s", "idd"),
-    "equalise": ("Raw samples to equalised symbols", "MS/s", "equalise"),
-    "receive": ("Raw samples to bits, learned points, 1 dB above threshold", "MS/s", None),
-    "simulate": ("Simulator, `office`", "MS/s", None),
-    "train": ("Training to a BMI of 2.315 on AWGN", "a minute", "train"),
-    "train_again": ("The same; Sionna with its exact demapper and no network", "a minute", "train_exact"),
-    "gradient": ("Forward and backward through 40 iterations", "words/s", "gradient"),
+    "decode": ("Decoding", "Mbit/s", LAYERED + ALL_40, "decode", FLOODING + ALL_40),
+    "decode_one": ("Decoding one word", "Mbit/s", LAYERED + ALL_40, "decode_one", FLOODING + ALL_40),
+    "idd": ("IDD with the exact demapper", "Mbit/s", LAYERED + ALL_40, "idd", FLOODING + ALL_40),
+    "gradient": ("Forward and backward, 32 words", "words/s", FLOODING + ALL_40, "gradient", FLOODING + ALL_40),
+    "train": ("Training 16 points", "a minute", "float32, until a BMI of 2.315", "train", "the same"),
+    "equalise": ("Raw samples to symbols", "MS/s", "complex64", "equalise", "complex64, without synchronising"),
+    "decode_8_bit": ("Decoding", "Mbit/s", "8 bits, layered" + ALL_40, None, ""),
+    "decode_early": ("Decoding at 2 dB", "Mbit/s", "8 bits, layered, until the checks hold", None, ""),
+    "receive": ("Raw samples to bits, learned points", "MS/s", "8 bits, IDD until the checks hold", None, ""),
+    "simulate": ("Simulator, `office`", "MS/s", "complex64", None, ""),
 }
 
 
@@ -45,7 +48,7 @@ def measure(side, job):
     if job.startswith("train"):
         seconds = sorted(action(seed) for seed in range(1, 6))[2]
     else:
-        repeats, _ = (timer := timeit.Timer(action)).autorange()
+        repeats, _ = (timer := timeit.Timer(action, timer=time.process_time)).autorange()
         seconds = min(timer.repeat(10, repeats)) / repeats
     return amount / seconds, peak_mb() - before
 
@@ -61,17 +64,12 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         print(json.dumps(measure(*sys.argv[2:])))
         sys.exit()
-    print("| Work | Unit | Here | Sionna | Ratio | Memory here, MB | Sionna's |\n" + "|---" * 7 + "|")
-    known = {}
+    print("| Work | Here | Sionna | Rate here | Sionna's | Ratio | Memory in MB, here and there |\n" + "|---" * 7 + "|")
     for name in sys.argv[1:] or JOBS:
-        work, unit, theirs = JOBS[name]
-        for key in (("our", name.removesuffix("_again")), ("sionna", theirs)):
-            if key[1] and key not in known:
-                known[key] = apart(*key)
-        (rate, memory), peer = known["our", name.removesuffix("_again")], known.get(("sionna", theirs))
-        cells = (
-            [f"{peer[0]:.3g}", f"{rate / peer[0]:,.1f}", f"{memory:.0f}", f"{peer[1]:.0f}"]
-            if peer
-            else ["", "", f"{memory:.0f}", ""]
-        )
-        print(f"| {work} | {unit} | {rate:.3g} | {' | '.join(cells)} |", flush=True)
+        work, unit, our_way, their_job, their_way = JOBS[name]
+        rate, memory = apart("our", name)
+        cells = ["", "", f"{memory:.0f}"]
+        if their_job:
+            their_rate, their_memory = apart("sionna", their_job)
+            cells = [f"{their_rate:.3g}", f"{rate / their_rate:,.1f}", f"{memory:.0f}, {their_memory:.0f}"]
+        print(f"| {work} | {our_way} | {their_way} | {rate:.3g} {unit} | {' | '.join(cells)} |", flush=True)

@@ -7,7 +7,15 @@ from sionna.phy.channel import AWGN
 from sionna.phy.fec.ldpc import LDPCBPDecoder
 from sionna.phy.mapping import BinarySource, Constellation, Demapper, Mapper
 from sionna.phy.mimo import StreamManagement
-from workloads import CODE, GRADIENT_WORDS, TRAINING_SNR_DB, TRAINING_SYMBOLS, bpsk_llrs, seconds_to_target
+from workloads import (
+    CODE,
+    GRADIENT_WORDS,
+    HOPELESS_SNR_DB,
+    TRAINING_SNR_DB,
+    TRAINING_SYMBOLS,
+    bpsk_llrs,
+    seconds_to_target,
+)
 
 import testbed
 
@@ -32,7 +40,7 @@ def idd():
     decoder, demapper, level = (
         _decoder(num_iter=1, hard_out=False, return_state=True),
         Demapper("app", "qam", 4),
-        torch.tensor(10**-0.682),
+        torch.tensor(10 ** (-HOPELESS_SNR_DB / 10)),
     )
     symbols = AWGN()(Mapper("qam", 4)(torch.from_numpy(CODE.encode(bpsk_llrs(WORDS)[0])).float()), level)
 
@@ -70,7 +78,7 @@ def equalise():
     return action, samples.numel() / 1e6
 
 
-def train(with_network=True):
+def train():
     """With our batch size, step sizes, cosine decay and annealing of the SNR."""
 
     def action(seed=0, steps=600):
@@ -78,11 +86,8 @@ def train(with_network=True):
         table = torch.from_numpy(testbed.qam(4).view(np.float32).reshape(16, 2)).requires_grad_()
         constellation = Constellation("custom", 4, points=torch.complex(*table.T), normalize=True, center=True)
         source, mapper, channel = BinarySource(), Mapper(constellation=constellation), AWGN()
-        exact, layers = Demapper("app", constellation=constellation), torch.nn
-        network = layers.Sequential(
-            layers.Linear(3, 128), layers.ReLU(), layers.Linear(128, 128), layers.ReLU(), layers.Linear(128, 4)
-        )
-        optimiser = torch.optim.Adam([{"params": [table], "lr": 0.1}, {"params": network.parameters(), "lr": 0.01}])
+        demapper = Demapper("app", constellation=constellation)
+        optimiser = torch.optim.Adam([table], lr=0.1)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 
         def train_step(step):
@@ -91,23 +96,15 @@ def train(with_network=True):
             ).float()
             constellation.points = torch.complex(*table.T)
             bits = source([TRAINING_SYMBOLS, 4])
-            heard = channel(mapper(bits), level)
-            if with_network:
-                llrs = network(torch.cat([heard.real, heard.imag, level.log().expand(heard.shape)], dim=1))
-            else:
-                llrs = exact(heard, level)
+            llrs = demapper(channel(mapper(bits), level), level)
             optimiser.zero_grad()
-            layers.functional.binary_cross_entropy_with_logits(llrs, bits).backward()
+            torch.nn.functional.binary_cross_entropy_with_logits(llrs, bits).backward()
             optimiser.step()
             decay.step()
 
         return seconds_to_target(train_step, lambda: constellation().numpy(force=True), steps)
 
     return action, 60
-
-
-def train_exact():
-    return train(with_network=False)
 
 
 def gradient():
