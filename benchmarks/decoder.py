@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from workloads import CODE, awgn_grid, bpsk_llrs
+from workloads import CODE, bpsk_llrs, noisy_words
 
 import testbed
 from testbed.models.crossing import crossing
@@ -26,7 +26,7 @@ def bpsk_errors(code, ebn0_db, words, scale=1.0, **options):
 def symbol_errors(transceiver, snr_db, words, decoder="8-bit"):
     points, settings, errors = transceiver.modulator.constellation, DecoderSettings(decoder=decoder), 0
     for seed in range(words // BATCH):
-        bits, grid, places = awgn_grid(points, snr_db, BATCH, seed)
+        bits, grid, places = noisy_words(points, snr_db, BATCH, seed)
         decoded = decode_grid(transceiver.receiver, grid, places, settings)[0].reshape(len(bits), -1)
         errors += int((decoded[:BATCH, : CODE.k] != bits[:BATCH]).any(axis=1).sum())
     return errors

@@ -12,7 +12,7 @@ import time
 import timeit
 from functools import partial
 
-from workloads import CODE, awgn_grid, bpsk_llrs
+from workloads import CODE, bpsk_llrs, noisy_words
 
 import testbed
 from testbed.models.decoding.idd import decode_grid
@@ -45,7 +45,7 @@ def decoding():
 
 def demapping():
     for bits, snr_db in ((2, 2.5), (4, 7.8), (6, 12.1), (8, 16.1)):
-        information, grid, places = awgn_grid(points := testbed.qam(bits), snr_db, 400)
+        information, grid, places = noisy_words(points := testbed.qam(bits), snr_db, 400)
         action = partial(decode_grid, exact_receiver(points), grid, places, DecoderSettings())
         show(f"IDD with {2**bits}-QAM, 1 dB above threshold", action, information.size, "Mbit/s")
 

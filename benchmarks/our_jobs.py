@@ -3,7 +3,7 @@
 import tempfile
 
 import torch
-from workloads import CODE, GRADIENT_WORDS, HOPELESS_SNR_DB, TRAINING_SNR_DB, awgn_grid, bpsk_llrs, seconds_to_target
+from workloads import CODE, GRADIENT_WORDS, HOPELESS_SNR_DB, TRAINING_SNR_DB, bpsk_llrs, noisy_words, seconds_to_target
 
 import testbed
 from testbed.experiments.training.learning import _new_plan
@@ -53,7 +53,7 @@ def train():
 
 
 def idd():
-    receiver, (bits, grid, places) = exact_receiver(testbed.qam(4)), awgn_grid(testbed.qam(4), HOPELESS_SNR_DB, 200)
+    receiver, (bits, grid, places) = exact_receiver(testbed.qam(4)), noisy_words(testbed.qam(4), HOPELESS_SNR_DB, 200)
 
     def action():
         return decode_grid(receiver, grid, places, DecoderSettings(decoder="sum-product"))

@@ -8,10 +8,9 @@ import numpy as np
 
 import testbed
 from testbed.models.decoding.placement import placement
-from testbed.radio.waveform.signals import complex_noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
-from helpers import quadrature_bmi
+from helpers import awgn_grid, quadrature_bmi
 
 CODE = testbed.LdpcCode(1296, "1/2")
 GRADIENT_WORDS, TRAINING_SYMBOLS, TRAINING_SNR_DB, TARGET_BMI = 32, 16 * 324, 6.4, 2.315
@@ -29,16 +28,11 @@ def bpsk_llrs(words, ebn0_db=2.0, code=CODE, seed=0):
     return bits, llrs
 
 
-def awgn_grid(points, snr_db, words, seed=0):
+def noisy_words(points, snr_db, words, seed=0):
     """Information bits [word, k], the grid of frames that carry them through white noise, and their placement."""
     places = placement(testbed.FrameFormat(), testbed.CodeFormat(), points.size.bit_length() - 1)
-    frames, level = -(-words // places.blocks), np.float32(10 ** (-snr_db / 10))
-    bits, labels = places.layout.draw(frames * places.blocks, seed)
-    noisy = points[labels] + complex_noise(labels.shape, level, np.random.default_rng(seed))
-    symbols = places.from_blocks(noisy[:, None], frames)[..., 0]
-    unused = dict.fromkeys(("values", "known", "noise", "samples", "channel"))
-    noise = np.full(symbols.shape, level)
-    return bits, testbed.Grid(is_data=places.plan.is_data, equalised=symbols, equalised_noise=noise, **unused), places
+    bits, _, grid = awgn_grid(points, snr_db, -(-words // places.blocks), np.random.default_rng(seed))
+    return bits, grid, places
 
 
 def seconds_to_target(train_step, points, steps):
