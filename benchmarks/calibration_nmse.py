@@ -6,12 +6,15 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 import testbed
-from testbed.experiments.runner import execute, prepare
+from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.estimation import onebit
+from testbed.run_files.folder import RunFolder
 
 PRESETS = ("awgn", "office", "random-taps", "epa")
 METHODS = ["ep", "bussgang-ls"]
@@ -20,9 +23,10 @@ METHODS = ["ep", "bussgang-ls"]
 def intervals(preset, seed, settings):
     """[method, (NMSE, low, high)] in dB, at the link's own SNR and the default number of soundings."""
     cheap = {"onebit.methods": METHODS, "onebit.snr_db": [], "onebit.pilot_counts": []}
-    config = testbed.load_config(cheap | {"sim.preset": preset, "seed": seed} | settings)
-    with tempfile.TemporaryDirectory() as out:
-        points = execute("onebit", prepare("onebit", config, {}), {}, Path(out))["onebit"]["points"]
+    config = onebit.prepare(testbed.load_config(cheap | {"sim.preset": preset, "seed": seed} | settings), Inputs())
+    with tempfile.TemporaryDirectory() as out, ExitStack() as resources:
+        folder = RunFolder("onebit", config, {}, Path(out), resources)
+        points = onebit.evaluate(Bench(config, Inputs(), folder, resources))["onebit"]["points"]
     return [[point[key] for key in ("nmse_db", "low_db", "high_db")] for point in points]
 
 

@@ -104,7 +104,10 @@ def _score_sweep(
 
 
 def run(bench: Bench) -> dict[str, Any]:
-    problems = _diagnose(bench)
+    return {"problems": _diagnose(bench)} | evaluate(bench)
+
+
+def evaluate(bench: Bench) -> dict[str, Any]:
     config, draws = bench.config, soundings.gather(bench)
     (users, antennas, _), recorded = draws[0].reference.shape, draws[0].pilot_symbols
     main, counts = soundings.pilot_plan(config, users)
@@ -134,7 +137,6 @@ def run(bench: Bench) -> dict[str, Any]:
     points = [row for row in rows if row["method"] in config.onebit.methods]
     own_point = [row for row in points if (row["snr_db"], row["pilot_symbols"]) == (own_snr_db, main)]
     return {
-        "problems": problems,
         "nmse_db": {row["method"]: row["nmse_db"] for row in own_point},
         "seconds": {
             method: float(np.median([draw[method].seconds for draw in scores[own_snr_db, main]]))
