@@ -14,6 +14,9 @@ from testbed.models.transceiver.receivers import exact_receiver
 from testbed.radio.waveform.payload import data_in
 from testbed.radio.waveform.receiver import Reception
 
+# Pilots alone leave much of a moving channel unknown, so each round of decoding adds to its estimate.
+_MOVING_ROUNDS = 3
+
 
 @dataclass(frozen=True)
 class Decoded:
@@ -47,11 +50,14 @@ class Transceiver:
         if reception is None:
             return Decoded(np.empty(0, int), np.empty((*shape, code.n), np.uint8), np.empty(shape, bool), code.k)
         codewords, valid, beliefs = decode_grid(self.receiver, reception.grid, placement, settings)
-        if settings.refine and not valid.all():
+        for _ in range(settings.refine * (_MOVING_ROUNDS if reception.estimate.motion else 1)):
+            if valid.all():
+                break
             frames = np.flatnonzero(~valid.all(axis=1))
-            refined = reception.refined(*self.modulator.moments(beliefs, placement))
-            retried, passes, _ = decode_grid(self.receiver, refined.grid[frames], placement, settings)
+            reception = reception.refined(*self.modulator.moments(beliefs, placement))
+            retried, passes, newer = decode_grid(self.receiver, reception.grid[frames], placement, settings)
             codewords[frames] = np.where(valid[frames, :, None], codewords[frames], retried)
+            beliefs[frames] = np.where(valid[frames, :, None], beliefs[frames], newer)
             valid[frames] |= passes
         data = None
         if request.data is not None:

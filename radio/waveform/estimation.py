@@ -1,11 +1,15 @@
-"""The classical channel estimate: a response for each frame and antenna, and a common phase for each symbol."""
+"""The classical channel estimate: a response for each frame and antenna, and a common phase for each symbol.
 
-from dataclasses import dataclass
+Where the pilots show that the channel moves within frames, each symbol gets a response of its own.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from testbed.captures.schema import Array
 from testbed.radio.waveform.denoising import denoise_responses
+from testbed.radio.waveform.motion import Motion, MovingChannel, moves
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS
 from testbed.radio.waveform.signals import mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import Timing
@@ -32,8 +36,15 @@ class ChannelEstimate:
     """[frame, antenna, used subcarrier]"""
     phases: Array
     """[frame, symbol]: the phase common to all subcarriers and antennas, beyond the drift, in radians."""
-    distortion: float
+    distortion: float = 0.0
     """The power of the pilots' errors beyond the noise."""
+    motion: Motion | None = None
+    """If the channel moves. Then `response` is that of the training symbols."""
+
+    @property
+    def responses(self) -> Array:
+        """[frame, antenna, symbol or 1, used subcarrier]"""
+        return self.motion.responses if self.motion else self.response[:, :, None]
 
 
 class ChannelEstimator:
@@ -56,11 +67,19 @@ class ChannelEstimator:
         self._training = PilotObservation(_TRAINING, slice(None), training * undrift[_TRAINING], one)
         self._pilots = PilotObservation(_PAYLOAD, plan.pilots, pilots * undrift[_PAYLOAD, plan.pilots], one)
         self.without_drift: Array = values * undrift
+        self._turns_a_frame = (carrier + clock * plan.used) * plan.frame.length / plan.frame.symbol_length
+        self._moving: MovingChannel | None = None
 
     def from_pilots(self) -> ChannelEstimate:
         first = self._response([self._training], np.zeros((len(self.without_drift), len(self.drift))))
-        phases = self._common_phases([self._training, self._pilots], first)
-        return self._estimate(self._response([self._training], phases), phases)
+        observations, pilots = [self._training, self._pilots], self._timing.plan.pilots
+        phases = self._common_phases(observations, first[:, :, None])
+        seen = np.concatenate([self._training.products[..., pilots], self._pilots.products], axis=2)
+        if moves(seen * _unturning(phases), first[..., pilots]):
+            products, weights = self._on_the_grid(observations)
+            self._moving = MovingChannel(products, self._noise, self._timing, self._turns_a_frame)
+            return self._following(observations, self._moving.estimate(products, weights))
+        return self._with_distortion(ChannelEstimate(self._response([self._training], phases), phases))
 
     def from_data(self, earlier: ChannelEstimate, means: Array, weights: Array) -> ChannelEstimate:
         """With the data as further pilots: their expected values and weights, [frame, payload symbol, subcarrier]."""
@@ -68,16 +87,36 @@ class ChannelEstimator:
         products = self.without_drift[:, :, _PAYLOAD].take(data, axis=-1) * (weights * means.conj())[:, None]
         decoded = PilotObservation(_PAYLOAD, data, products, (weights * power(means))[:, None])
         observations = [self._training, self._pilots, decoded]
-        phases = self._common_phases(observations, earlier.response)
-        return self._estimate(self._response(observations, phases), phases)
+        if earlier.motion:
+            return self._following(observations, earlier.motion)
+        phases = self._common_phases(observations, earlier.responses)
+        return self._with_distortion(ChannelEstimate(self._response(observations, phases), phases))
 
-    def _common_phases(self, observations: list[PilotObservation], response: Array) -> Array:
-        shape = (len(response), len(self.drift))
-        correlations, strengths = np.zeros(shape, complex), np.zeros(shape)
-        matched, gains = (response / self._noise)[:, :, None], (power(response) / self._noise)[:, :, None]
+    def _on_the_grid(self, observations: list[PilotObservation]) -> tuple[Array, Array]:
+        products, weights = np.zeros_like(self.without_drift), np.zeros(self.without_drift.shape, np.float32)
         for each in observations:
-            correlations[:, each.symbols] += np.vecdot(matched[..., each.subcarriers], each.products).sum(axis=1)
-            strengths[:, each.symbols] += (gains[..., each.subcarriers] * each.weights).sum(axis=(1, 3))
+            place = ..., each.symbols, each.subcarriers
+            products[place], weights[place] = each.products, each.weights
+        return products, weights
+
+    def _following(self, observations: list[PilotObservation], earlier: Motion) -> ChannelEstimate:
+        assert self._moving
+        phases, (products, weights) = (
+            self._common_phases(observations, earlier.responses),
+            self._on_the_grid(observations),
+        )
+        motion = self._moving.estimate(products * _unturning(phases), weights)
+        moving = ChannelEstimate(motion.responses[:, :, _TRAINING].mean(axis=2), phases, motion=motion)
+        return self._with_distortion(moving)
+
+    def _common_phases(self, observations: list[PilotObservation], responses: Array) -> Array:
+        shape, noise = (len(responses), len(self.drift)), self._noise[:, None]
+        correlations, strengths = np.zeros(shape, complex), np.zeros(shape)
+        for each in observations:
+            there = _at(responses, each)
+            matched = there / noise[..., each.subcarriers]
+            correlations[:, each.symbols] += np.vecdot(matched, each.products).sum(axis=1)
+            strengths[:, each.symbols] += (power(there) / noise[..., each.subcarriers] * each.weights).sum(axis=(1, 3))
         return smooth_phase(correlations, strengths)
 
     def _response(self, observations: list[PilotObservation], phases: Array) -> Array:
@@ -93,7 +132,18 @@ class ChannelEstimator:
             denoise_responses(rows, 1.0, self._timing.plan, self._timing.advance).reshape(shape) * deviations
         )
 
-    def _estimate(self, response: Array, phases: Array) -> ChannelEstimate:
-        pilots, unturn = self._timing.plan.pilots, phasor(-phases[:, None, _PAYLOAD, None] / (2 * np.pi))
-        errors = self._pilots.products * unturn - response[:, :, None, pilots]
-        return ChannelEstimate(response, phases, max(0.0, mean_power(errors) - float(self._noise[:, pilots].mean())))
+    def _with_distortion(self, estimate: ChannelEstimate) -> ChannelEstimate:
+        errors = self._pilots.products * _unturning(estimate.phases[:, _PAYLOAD]) - _at(
+            estimate.responses, self._pilots
+        )
+        noise = float(self._noise[:, self._timing.plan.pilots].mean())
+        return replace(estimate, distortion=max(0.0, mean_power(errors) - noise))
+
+
+def _unturning(phases: Array) -> Array:
+    return phasor(-phases[:, None, :, None] / (2 * np.pi))
+
+
+def _at(responses: Array, observation: PilotObservation) -> Array:
+    symbols = observation.symbols if responses.shape[2] > 1 else slice(None)
+    return responses[:, :, symbols, observation.subcarriers]

@@ -70,12 +70,11 @@ class Reception:
     @cached_property
     def grid(self) -> Grid:
         found, estimator, plan = self.found, self.estimator, self.timing.plan
-        response, turn = (
-            self.estimate.response[:, :, None],
-            phasor(self.estimate.phases / (2 * np.pi))[:, None, :, None],
-        )
+        response, motion = self.estimate.responses, self.estimate.motion
+        turn = phasor(self.estimate.phases / (2 * np.pi))[:, None, :, None]
         distortion = self.estimate.distortion / (mean_power(response[..., plan.pilots]) + 1e-30)
-        symbols, noise = combine_antennas(estimator.without_drift, response, found.noise[:, None], distortion)
+        errors = found.noise[:, None] + (motion.errors if motion else 0)
+        symbols, noise = combine_antennas(estimator.without_drift, response, errors, distortion)
         symbols *= turn.conj()
         known, scale = self.known, max(found.levels.signal, 1e-6 * found.levels.noise) ** -0.5
         return Grid(
@@ -86,7 +85,7 @@ class Reception:
             samples=lambda: scale * found.time_samples(),
             channel=lambda: (scale * response * turn * estimator.drift)[:, None],
             equalised=symbols,
-            equalised_noise=noise.repeat(symbols.shape[2], axis=2),
+            equalised_noise=noise.repeat(symbols.shape[2] // noise.shape[2], axis=2),
         )
 
     def refined(self, means: Array, variances: Array) -> "Reception":

@@ -1,0 +1,151 @@
+"""A channel that moves within a frame: noticing it, learning its statistics, and the LMMSE estimate under them.
+
+The correlation over time is Clarke's, J0(2 pi doppler t), and that over frequency follows from a delay profile. In the
+leading eigenvectors of both, three frames of channel have a few dozen coefficients, so the estimate is a small solve.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from testbed.captures.schema import Array
+from testbed.radio.waveform.delay_profiles import steering
+from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology
+from testbed.radio.waveform.signals import phasor, power
+from testbed.radio.waveform.synchronisation import Timing
+
+_FALSE_ALARM_RATE = 1e-5
+# A trend that holds less than this many times its share of the noise is not worth following.
+_LEAST_TREND = 1.5
+# In cycles a frame.
+_DOPPLERS = np.geomspace(0.02, 2, 21)
+_PROFILE_ITERATIONS = 10
+# Eigenvectors are kept while they hold this share of the noise in one value.
+_NEGLIGIBLE = 0.01
+_MOST_OVER_TIME, _MOST_OVER_FREQUENCY = 14, 40
+_LEARNING_FRAMES, _FRAMES_AT_ONCE = 128, 16
+_PLACES = (-1, 0, 1)
+
+
+@dataclass(frozen=True)
+class Motion:
+    responses: Array
+    """[frame, antenna, symbol, used subcarrier]"""
+    errors: Array
+    """The same axes: the power of each one's error."""
+    doppler: float
+    """The largest Doppler shift, in cycles a sample."""
+
+
+def moves(pilots: Array, response: Array) -> bool:
+    """Whether pilots [frame, antenna, symbol, pilot] have a trend that no common phase of `response` explains."""
+    frames, antennas, symbols, count = pilots.shape
+    ramp = np.linspace(-1, 1, symbols, dtype=np.float32)
+    ramp /= np.linalg.norm(ramp)
+    trends = ramp @ pilots
+    scatter = power(pilots).sum() - symbols * power(pilots.mean(axis=2)).sum(dtype=float) - power(trends).sum()
+    turning = (trends * response.conj()).imag.sum(axis=(1, 2)) ** 2 / (power(response).sum(axis=(1, 2)) + 1e-30)
+    freedom = frames * (2 * antennas * count - 1)
+    noise = max(scatter, 1e-6 * power(pilots).sum()) / (2 * trends.size * max(symbols - 2, 1)) + 1e-30
+    bound = max(_LEAST_TREND, special.fdtri(freedom, 2 * trends.size * (symbols - 2), 1 - _FALSE_ALARM_RATE))
+    return bool((power(trends).sum() - turning.sum()) / freedom > bound * noise)
+
+
+@cache
+def _over_time(plan: Numerology, doppler: float, frames: int) -> tuple[Array, Array]:
+    """Eigenvalues, largest first, and eigenvectors [frame and symbol, eigenvalue] of so many frames in a row."""
+    times = (np.arange(frames)[:, None] + plan.windows / plan.frame.length).ravel()
+    values, vectors = np.linalg.eigh(special.j0(2 * np.pi * doppler * (times[:, None] - times)))
+    return values[::-1][: 2 * _MOST_OVER_TIME].clip(0), vectors[:, ::-1][:, : 2 * _MOST_OVER_TIME].copy()
+
+
+def _log_likelihood(series: Array, plan: Numerology, doppler: float) -> float:
+    """Of [series, symbol] from one frame or two, in noise of power 1, up to a constant."""
+    values, vectors = _over_time(plan, doppler, series.shape[1] // plan.windows.size)
+    snrs = values * max(float(power(series).mean()) - 1, 1e-3)
+    return float((power(series @ vectors) * snrs / (1 + snrs) - np.log1p(snrs)).sum())
+
+
+def _over_frequency(training: Array, noise: float, timing: Timing) -> Array:
+    """[used subcarrier, coefficient], from the delay profile that EM finds in responses [look, used subcarrier]."""
+    plan = timing.plan
+    delays = np.arange(-2, plan.frame.prefix + 2.1, 0.5) - timing.advance
+    paths, covariance = steering(plan.used, delays, plan.frame.fft_size), training.T @ training.conj() / len(training)
+    profile = np.full(delays.size, power(training).mean() / delays.size)
+    for _ in range(_PROFILE_ITERATIONS):
+        whitened = np.linalg.solve((paths * profile) @ paths.conj().T + noise * np.eye(len(paths)), paths)
+        seen, expected = (
+            np.vecdot(whitened, covariance @ whitened, axis=0).real,
+            np.vecdot(paths, whitened, axis=0).real,
+        )
+        profile *= np.sqrt(seen.clip(0) / expected)
+    vectors, strengths, _ = np.linalg.svd(paths * np.sqrt(profile), full_matrices=False)
+    kept = np.clip(np.sum(strengths**2 > _NEGLIGIBLE * noise), 1, _MOST_OVER_FREQUENCY)
+    return np.asarray((vectors * strengths)[:, :kept])
+
+
+class MovingChannel:
+    """The statistics of one capture. `products` are received values times the conjugate of what was sent."""
+
+    def __init__(self, products: Array, noise: Array, timing: Timing, turns_a_frame: Array) -> None:
+        """`turns_a_frame` [used subcarrier] is the drift that has been taken out of each frame by itself."""
+        plan, self._noise = timing.plan, noise[:, None]
+        slots = np.rint((timing.starts - timing.starts.min()) / (plan.frame.length * timing.stretch)).astype(int)
+        frame_in = np.full(slots.max() + 3, -1)
+        frame_in[slots + 1] = np.arange(slots.size)
+        # [frame, place]: the frames before and after each one, or -1.
+        self._neighbours = frame_in[slots[:, None] + 1 + _PLACES]
+        self._onward = phasor(-np.outer(_PLACES, turns_a_frame))
+
+        pilots = (products[..., plan.pilots] / np.sqrt(self._noise[..., plan.pilots])).swapaxes(2, 3)
+        first = np.flatnonzero(self._neighbours[:, 2] >= 0)[:_LEARNING_FRAMES]
+        onward = pilots[self._neighbours[first, 2]] * self._onward[2, plan.pilots, None]
+        pairs = np.concatenate([pilots[first], onward], axis=-1).reshape(-1, 2 * plan.windows.size)
+        apart = (pairs if first.size else pilots[:_LEARNING_FRAMES]).reshape(-1, plan.windows.size)
+        fits = [
+            [_log_likelihood(series, plan, each) if series.size else -np.inf for each in _DOPPLERS]
+            for series in (apart, pairs)
+        ]
+        is_continuous, best = np.unravel_index(np.argmax(fits), np.shape(fits))
+        # Phase noise, or a channel that jumps, leaves nothing to learn from the neighbours.
+        if not is_continuous:
+            self._neighbours[:, [0, 2]] = -1
+        self.doppler = float(_DOPPLERS[best] / plan.frame.length)
+
+        training = products[:_LEARNING_FRAMES, :, :TRAINING_SYMBOLS].mean(axis=2).reshape(-1, plan.used.size)
+        self._frequencies = _over_frequency(training, float(noise.mean()) / TRAINING_SYMBOLS, timing)
+        values, vectors = _over_time(plan, _DOPPLERS[best], len(_PLACES))
+        snr = power(self._frequencies).sum() / noise.mean()
+        kept = np.clip(np.sum(values * snr > _NEGLIGIBLE * plan.windows.size), 2, _MOST_OVER_TIME)
+        self._times = (vectors * np.sqrt(values))[:, :kept].reshape(len(_PLACES), plan.windows.size, kept)
+
+    def estimate(self, products: Array, weights: Array) -> Motion:
+        """Both are [frame, antenna, symbol, subcarrier]. A pilot has the weight 1, and products include theirs."""
+        batches = np.array_split(self._neighbours, -(-len(products) // _FRAMES_AT_ONCE))
+        responses, errors = zip(*(self._posterior(products, weights, each) for each in batches), strict=True)
+        return Motion(np.concatenate(responses), np.concatenate(errors), self.doppler)
+
+    def _posterior(self, products: Array, weights: Array, neighbours: Array) -> tuple[Array, Array]:
+        times, frequencies, is_there = self._times, self._frequencies, (neighbours >= 0)[..., None, None, None]
+        (_, symbols, over_time), over_frequency = times.shape, frequencies.shape[1]
+        time_pairs = (times[..., None] * times[:, :, None]).reshape(len(_PLACES) * symbols, -1)
+        frequency_pairs = (frequencies.conj()[..., None] * frequencies[:, None]).reshape(len(frequencies), -1)
+        # [frame, antenna, symbol of the three frames, subcarrier]
+        seen, precisions = (
+            (each * is_there / self._noise)
+            .swapaxes(1, 2)
+            .reshape(len(neighbours), -1, len(time_pairs), len(frequencies))
+            for each in (products[neighbours] * self._onward[:, None, None], weights[neighbours])
+        )
+        batch, size = seen.shape[:2], over_time * over_frequency
+        gram = (time_pairs.T @ precisions @ frequency_pairs).reshape(
+            *batch, over_time, over_time, *[over_frequency] * 2
+        )
+        covariance = np.linalg.inv(gram.swapaxes(3, 4).reshape(*batch, size, size) + np.eye(size))
+        matched = times.reshape(-1, over_time).T @ seen @ frequencies.conj()
+        coefficients = (covariance @ matched.reshape(*batch, size, 1)).reshape(matched.shape)
+        by_pair = covariance.reshape(*batch, *[over_time, over_frequency] * 2).swapaxes(3, 4)
+        errors = time_pairs[symbols:-symbols] @ (by_pair.reshape(*batch, over_time**2, -1) @ frequency_pairs.conj().T)
+        return (times[1] @ coefficients @ frequencies.T).astype(np.complex64), errors.real.astype(np.float32)
