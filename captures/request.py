@@ -23,6 +23,7 @@ MAX_FRAMES = 4096
 PREAMBLE_SYMBOLS = 4
 HEADER_SYMBOLS = 2
 IDLE_SYMBOLS = 2
+LEAST_BACKOFF_DB, MOST_BACKOFF_DB = 9, 40
 # A user's bytes travel behind their length and their CRC-32.
 DATA_HEADER_BYTES = 8
 
@@ -56,11 +57,15 @@ class FrameFormat(Schema):
     fft_size: Literal[64, 128, 256, 512, 1024] = 64
     """Subcarriers. 75% carry data and 6.25% pilots, as in IEEE 802.11a."""
     prefix: int = Field(16, ge=8)
-    """Cyclic prefix in samples, at most half the FFT size. It must outlast the echoes."""
+    """Cyclic prefix in OFDM samples, at most half the FFT size. It must outlast the echoes."""
     payload_symbols: int = Field(27, ge=2, le=256)
     """OFDM symbols of payload in a frame."""
-    backoff_db: float = Field(12.0, ge=9, le=40)
-    """Mean power of a frame below the converter's full scale. The same for every constellation."""
+    backoff_db: float = Field(12.0, ge=LEAST_BACKOFF_DB, le=MOST_BACKOFF_DB)
+    """Mean power of a frame below the converter's full scale. The same for every setup, unless `compare.aclr_db`
+    gives each its own."""
+    oversampling: Literal[1, 2, 4] = 1
+    """Radio samples for each OFDM sample. Above 1 the frames are filtered, and at 4 the receiver sees both
+    neighbouring channels. The signal's band is radio.sample_rate_hz over this."""
 
     @model_validator(mode="after")
     def _prefix_fits(self) -> Self:
@@ -74,8 +79,13 @@ class FrameFormat(Schema):
 
     @property
     def length(self) -> int:
-        """Samples from one frame's start to the next."""
+        """OFDM samples from one frame's start to the next."""
         return (PREAMBLE_SYMBOLS + HEADER_SYMBOLS + self.payload_symbols + IDLE_SYMBOLS) * self.symbol_length
+
+    @property
+    def radio_length(self) -> int:
+        """The same in the radio's samples."""
+        return self.length * self.oversampling
 
     @property
     def data_points(self) -> int:
@@ -129,6 +139,8 @@ class CodedFrames(_Request):
     """By default 50, or as many as `data` needs."""
     exploration_std: float = Field(0.0, ge=0, lt=1)
     """Gaussian noise on the points, which shrink so that the power stays 1."""
+    drive_db: float = Field(0.0, ge=-60, le=40)
+    """Mean power above that of `frame.backoff_db`. A drive that would clip in the converter is refused."""
     samples: Samples | None = None
     """[1, sample]: these frames as rendered by a transmitter that is more than a table of points."""
     transmitter_sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
@@ -153,7 +165,7 @@ class CodedFrames(_Request):
             raise ValueError(f"{len(self.data)} bytes of data need {needed} frames; {remedy}")
         if (self.samples is None) != (self.transmitter_sha256 is None):
             raise ValueError("samples and transmitter_sha256 go together; let a setup's `request` make both")
-        if self.samples is not None and self.samples.shape != (shape := (1, self.count * self.frame.length)):
+        if self.samples is not None and self.samples.shape != (shape := (1, self.count * self.frame.radio_length)):
             raise ValueError(f"samples must have the shape {shape} of these frames, not {self.samples.shape}")
         return self
 

@@ -8,18 +8,17 @@ from scipy import fft, signal
 from testbed.captures.request import PREAMBLE_SYMBOLS, CodedFrames
 from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm
-from testbed.radio.waveform.detection import without_dc
-from testbed.radio.waveform.framing import waveform_of
+from testbed.radio.waveform.detection import baseband, without_dc
 from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.oversampling import decimated, decimated_frames
 from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import Reception
+from testbed.radio.waveform.sample_pairs import sent_frames
 from testbed.radio.waveform.signals import mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import locate
 
 _SPECTRUM_BINS = 256
 _BAND_EDGE = 26.5 / 64
-# Shifts of the band, in cycles a sample, that together with the receiver's own search cover all offsets.
-_FAR_SHIFTS = (0.25, -0.25, 0.5)
 
 
 def spectrum(samples: Array) -> tuple[Array, Array]:
@@ -52,20 +51,26 @@ def find_interference(idle: Array, rounding: float) -> Interference | None:
 
 
 def is_mirrored(samples: Array, request: CodedFrames) -> bool:
-    return locate(without_dc(samples[:1]).conj(), request) is not None
+    return locate(baseband(samples[:1], request.frame).conj(), request) is not None
 
 
 def far_offset(samples: Array, request: CodedFrames) -> float | None:
-    """The offset, in cycles a sample, of frames that lie beyond the receiver's search."""
-    for shift in _FAR_SHIFTS:
-        if located := locate(without_dc(samples[:1]) * phasor(-shift * np.arange(samples.shape[1])), request):
-            return float((shift + located.timing.offset + 0.5) % 1 - 0.5)
+    """The offset, in cycles a radio sample, of frames that lie beyond the receiver's search."""
+    factor = request.frame.oversampling
+    # Shifts of a quarter of the OFDM rate, together with the receiver's own search, cover all offsets.
+    for shift in sorted(np.arange(2 * factor, -2 * factor, -1) / (4 * factor), key=abs)[1:]:
+        shifted = without_dc(samples[:1]) * phasor(-shift * np.arange(samples.shape[1]))
+        if located := locate(decimated(shifted, factor), request):
+            return float((shift + located.timing.offset / factor + 0.5) % 1 - 0.5)
     return None
 
 
-def error_vector_power(reception: Reception, request: CodedFrames) -> float:
-    """Relative to the signal, with each subcarrier weighted by its strength, so that a notch does not rule it."""
-    errors = power(reception.symbols - payload_of(request).symbols[reception.indices])
+def error_vector_power(reception: Reception, request: CodedFrames, values: Array | None = None) -> float:
+    """Relative to the signal, with each subcarrier weighted by its strength, so that a notch does not rule it.
+
+    `values` is [frame, data point] as the mapper gave them, if not the points of the request's constellation.
+    """
+    errors = power(reception.symbols - (payload_of(request).symbols if values is None else values)[reception.indices])
     strengths = np.tile(
         power(reception.estimate.response[..., reception.timing.plan.data]).sum(axis=1), request.frame.payload_symbols
     )
@@ -75,9 +80,9 @@ def error_vector_power(reception: Reception, request: CodedFrames) -> float:
 def compression(reception: Reception, request: CodedFrames) -> float:
     """The share of the signal that follows x |x|^2 and not x. Noise does not correlate with that."""
     frame, plan = request.frame, numerology(request.frame)
-    sent = waveform_of(request).reshape(request.count, -1)[reception.indices]
-    first = PREAMBLE_SYMBOLS + 2
-    cubes = ofdm.demodulate(sent * power(sent), frame.fft_size, frame.prefix)[:, first : first + frame.payload_symbols]
+    sent, first = sent_frames(reception), PREAMBLE_SYMBOLS + 2
+    cubes = ofdm.demodulate(decimated_frames(sent * power(sent), frame), frame.fft_size, frame.prefix)
+    cubes = cubes[:, first : first + frame.payload_symbols]
     cubes, symbols = (
         cubes[..., plan.used[plan.data]].reshape(len(sent), -1),
         payload_of(request).symbols[reception.indices],
@@ -91,7 +96,7 @@ def compression(reception: Reception, request: CodedFrames) -> float:
 @dataclass(frozen=True)
 class Echoes:
     spread: float
-    """Root-mean-square delay spread in samples, with the measurement's own width removed."""
+    """Root-mean-square delay spread in OFDM samples, with the measurement's own width removed."""
     beyond_prefix: float
     """Share of the power that no placing of the prefix covers."""
     span: int
@@ -100,7 +105,7 @@ class Echoes:
 
 def echoes(samples: Array, reception: Reception, request: CodedFrames) -> Echoes:
     length, prefix = request.frame.length, request.frame.prefix
-    sent = fft.fft(waveform_of(request).reshape(request.count, -1)[reception.indices])
+    sent = fft.fft(decimated_frames(sent_frames(reception), request.frame))
     frequencies = fft.fftfreq(length)
     taper = np.cos(np.pi / 2 * frequencies / _BAND_EDGE) ** 2 * (np.abs(frequencies) < _BAND_EDGE)
     inverse = taper * sent.conj() / (power(sent) + 0.01 * mean_power(sent))

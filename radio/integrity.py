@@ -6,7 +6,7 @@ from scipy import signal
 from testbed.captures.capture import Capture
 from testbed.captures.request import RawWaveform, Request
 from testbed.captures.schema import Array
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband, without_dc
 from testbed.radio.waveform.signals import power
 from testbed.radio.waveform.synchronisation import MAX_CLOCK_OFFSET, locate
 
@@ -28,7 +28,10 @@ def find_break(capture: Capture, overflow_flagged: bool, previous: Request | Non
     A Pluto also flags an overflow when its spare buffers fill after the one that was read, so the flag
     counts only where the content cannot show that the capture is whole.
     """
-    request, samples = capture.request, without_dc(capture.samples)
+    request = capture.request
+    samples = (
+        without_dc(capture.samples) if isinstance(request, RawWaveform) else baseband(capture.samples, request.frame)
+    )
     flagged = "overflow" if overflow_flagged else None
     located = None if isinstance(request, RawWaveform) else locate(samples, request)
     # A break costs every frame on one side of it.
@@ -38,7 +41,7 @@ def find_break(capture: Capture, overflow_flagged: bool, previous: Request | Non
         previous
         and not isinstance(previous, RawWaveform)
         and previous.model_dump() != request.model_dump()
-        and locate(samples, previous)
+        and locate(baseband(capture.samples, previous.frame), previous)
     ):
         return "stale buffer"
     if isinstance(request, RawWaveform):

@@ -11,7 +11,15 @@ import numpy as np
 
 from testbed.captures.capture import Capture, Readback
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.captures.request import RawWaveform, Request, Sounding, transmit_channels_of
+from testbed.captures.request import (
+    MOST_BACKOFF_DB,
+    CodedFrames,
+    FrameFormat,
+    RawWaveform,
+    Request,
+    Sounding,
+    transmit_channels_of,
+)
 from testbed.captures.schema import Schema
 from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter, prepare_all
 from testbed.radio.integrity import clipped_shares, find_break
@@ -20,7 +28,7 @@ from testbed.radio.journal import note
 from testbed.radio.rig import open_rig
 from testbed.radio.settings import RadioSettings
 from testbed.radio.simulator.settings import SimSettings
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband
 from testbed.radio.waveform.framing import period_length, waveform_of
 from testbed.radio.waveform.signals import decibels, power
 from testbed.radio.waveform.synchronisation import MAX_CLOCK_OFFSET, locate
@@ -31,6 +39,7 @@ CLIPPING = "clipping"
 
 # The strongest channel's mean level: OFDM peaks fit above it, with room for the link to grow stronger.
 _TARGET_LEVEL_DBFS = -20.0
+_USUAL_BACKOFF_DB = FrameFormat().backoff_db
 _GAIN_SEARCH_STEPS = 8
 # A smaller offset leaves the receiver's DC on the empty centre subcarrier. In cycles a sample.
 _HARMLESS_OFFSET = 0.1 / 64
@@ -48,11 +57,14 @@ class StationInfo(Schema):
     """All that an experiment may know of a station."""
 
     transmit_channels: int
+    receive_channels: int
     transmits_in_step: bool
     """Whether those channels share one clock."""
     passes_all_subcarriers: bool
     """Whether DC and the band edges are usable, which they are only on an ideal simulator."""
     max_clipped_share: float
+    max_mean_dbfs: float = 0.0
+    """The highest mean power that it will send."""
 
 
 class Station(Protocol):
@@ -81,9 +93,9 @@ class Aborted(RadioError):
 
 def capture_length(request: Request) -> int:
     """Recording starts anywhere in the period, so one more frame is needed to hold each frame whole."""
-    period = period_length(request)
-    spare = min(period, request.frame.length) if isinstance(request, RawWaveform) else request.frame.length
-    return int((period + spare) * (1 + MAX_CLOCK_OFFSET)) + 2 * request.frame.symbol_length
+    period, frame = period_length(request), request.frame
+    spare = min(period, frame.radio_length) if isinstance(request, RawWaveform) else frame.radio_length
+    return int((period + spare) * (1 + MAX_CLOCK_OFFSET)) + 2 * frame.symbol_length * frame.oversampling
 
 
 def short_sounding(users: int, **options: Any) -> Sounding:
@@ -102,6 +114,7 @@ class LocalStation:
         is_ideal = radio.is_simulated and sim.dc_db == "off" and not is_offset
         self.info = StationInfo(
             transmit_channels=transmitter.channels,
+            receive_channels=receiver.channels,
             transmits_in_step=share_a_clock(radio, sim),
             passes_all_subcarriers=is_ideal,
             max_clipped_share=radio.max_clipped_share,
@@ -139,22 +152,32 @@ class LocalStation:
                 'or USRPs with clock_source = "external", or let them send in turn (users=1, first_user=N).'
             )
         if self._retune_ratio is None:
-            self._retune_ratio = self._calibrate()
+            self._retune_ratio = self._calibrate(self._probe_format(request))
         return self._measure(request, self._retune_ratio)
 
-    def _calibrate(self) -> float:
+    def _probe_format(self, request: Request) -> FrameFormat:
+        """Oversampled frames are sent for their neighbours' sake, so the probes are no wider and no stronger."""
+        frame, backoff_db = request.frame, max(_USUAL_BACKOFF_DB, -self.info.max_mean_dbfs)
+        if frame.oversampling > 1:
+            backoff_db = max(
+                backoff_db, frame.backoff_db - (request.drive_db if isinstance(request, CodedFrames) else 0)
+            )
+        return FrameFormat(oversampling=frame.oversampling, backoff_db=min(backoff_db, MOST_BACKOFF_DB))
+
+    def _calibrate(self, frame: FrameFormat) -> float:
         """Settle the receive gain, and return the carrier offset to cancel, relative to the frequency."""
         users = self.transmitter.channels if self.info.transmits_in_step else 1
-        probe, radio = short_sounding(min(users, 64)), self.radio
+        probe, radio = short_sounding(min(users, 64), frame=frame), self.radio
         if self.receiver.finds_gain:
             self._find_gain(probe)
         if not radio.retune:
             return 0.0
         capture = self._measure(probe, 0.0, allow_clipping=True)
-        located = locate(without_dc(capture.samples), probe)
+        located = locate(baseband(capture.samples, frame), probe)
         if located is None or abs(located.timing.offset) < _HARMLESS_OFFSET:
             return 0.0
-        return round(located.timing.offset * capture.settings.sample_rate_hz) / radio.center_frequency_hz
+        offset_hz = located.timing.offset * capture.settings.sample_rate_hz / frame.oversampling
+        return round(offset_hz) / radio.center_frequency_hz
 
     def _find_gain(self, probe: Sounding) -> None:
         low, high = self.receiver.gain_range_db(self.radio.center_frequency_hz)
@@ -165,7 +188,7 @@ class LocalStation:
             samples = self._measure(probe, 0.0, allow_clipping=True).samples
             level = decibels(power(samples).mean(axis=1).max())
             # A clipped level understates the signal, and one of all zeros says nothing of it.
-            step = min(_TARGET_LEVEL_DBFS - level, 40)
+            step = min(_TARGET_LEVEL_DBFS + _USUAL_BACKOFF_DB - probe.frame.backoff_db - level, 40)
             gain, earlier = round(np.clip(gain + step, low, high)), gain
             if abs(gain - earlier) <= 1:
                 break
@@ -196,7 +219,10 @@ class LocalStation:
     @unsuspended()
     def _try(self, request: Request, retune_ratio: float, discarded: dict[str, int]) -> tuple[Capture, bool]:
         waveform, frequency_hz = waveform_of(request), request.center_frequency_hz or self.radio.center_frequency_hz
-        take = Take(frequency_hz + round(frequency_hz * retune_ratio), request.seed, request.frame.length)
+        frame = request.frame
+        take = Take(
+            frequency_hz + round(frequency_hz * retune_ratio), request.seed, frame.radio_length, frame.oversampling
+        )
         time_utc, sent = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", []
         prepare_all([self.receiver], take.center_frequency_hz)
         try:

@@ -47,6 +47,22 @@ def weights_of(*parts: Any) -> list[nn.Parameter]:
     return [each for each in modules.parameters() if each.requires_grad]
 
 
+class Drive:
+    """The mean power at which a setup sends while it trains, in dB above `frame.backoff_db`.
+
+    Checkpoints hold it and weights do not, since it suits only one amplifier at one gain.
+    """
+
+    def __init__(self) -> None:
+        self.db: float | Tensor = 0.0
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"db": torch.tensor(self.db, dtype=torch.float64)}
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        self.db = float(tensors["db"])
+
+
 class Autoencoder(nn.Module):
     """Weights that the receiver shares with the transmitter belong to the transmitter."""
 
@@ -56,6 +72,7 @@ class Autoencoder(nn.Module):
         self.name, self.design, self.parts_of = name, design, parts_of or name
         self.mapper: Any = Constellation(design.bits).requires_grad_(False) if parts.mapper is None else parts.mapper
         self.shaper: Any = parts.shaper
+        self.drive = Drive()
         self.receiver: Any = MatchedDemapper(self.mapper, design) if parts.receiver is None else parts.receiver
 
     @property
@@ -80,7 +97,8 @@ class Autoencoder(nn.Module):
         parts = copy_of(self.mapper, self.shaper)
         state = nn.ModuleList(part for part in parts if isinstance(part, nn.Module)).state_dict()
         mapper, shaper = map(on_arrays, parts)
-        return Modulator(mapper, shaper, self.design.frame, self.design.bits, self.name.encode() + bytes_of(state))
+        identity = self.name.encode() + bytes_of(state)
+        return Modulator(mapper, shaper, self.design.frame, self.design.bits, identity).at_drive(float(self.drive.db))
 
     def transceiver(self, decoder: str) -> Transceiver:
         """A copy of all parts. With the 8-bit decoder, a receiver's `tabulated()` stands in for it, if it has one."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.decoding.idd import GridReceiver, gives_likelihoods, takes_priors
+from testbed.models.transceiver.modulator import takes_backoff
 from testbed.models.transceiver.receivers import SymbolReceiver
 from testbed.radio.waveform.grid import Grid
 
@@ -53,6 +54,8 @@ def _bridged(part: Any, inward: Function, outward: Function) -> GridReceiver:
     if gives_likelihoods(part):
         return SymbolReceiver(_converted(part.label_log_likelihoods, inward, outward))
     call = _converted(part, inward, outward)
+    if takes_backoff(part):
+        return lambda frames, backoff_db: call(frames, backoff_db=backoff_db)
     return (lambda grid, priors: call(grid, priors=priors)) if takes_priors(part) else (lambda given: call(given))
 
 
@@ -61,11 +64,13 @@ def on_arrays(part: Any) -> Any:
     if not isinstance(part, nn.Module):
         return part
     device = device_of(part.eval())
-    return _bridged(part, lambda array: torch.tensor(np.ascontiguousarray(array), device=device), _to_array)
+    return _bridged(part, lambda array: torch.tensor(np.asarray(array, order="C"), device=device), _to_array)
 
 
 def on_tensors(part: Any, device: torch.device) -> Any:
     """A function as one of tensors, through which no gradient passes. Anything else stays as it is."""
     if part is None or isinstance(part, nn.Module):
         return part
-    return _bridged(part, lambda tensor: _to_array(tensor).copy(), lambda array: torch.as_tensor(array, device=device))
+    return _bridged(
+        part, lambda tensor: np.array(_to_array(tensor)), lambda array: torch.as_tensor(array, device=device)
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 from testbed.captures.request import HEADER_SYMBOLS, IDLE_SYMBOLS
 from testbed.models.autoencoder.autoencoder import Autoencoder
 from testbed.models.autoencoder.bridge import on_tensors
-from testbed.models.transceiver.modulator import shaped
+from testbed.models.transceiver.modulator import at_unit_power, shaped
 from testbed.radio.waveform import ofdm
 from testbed.radio.waveform.constants import constant_like
 from testbed.radio.waveform.framing import frames_of
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology
+from testbed.radio.waveform.oversampling import decimated_frames
 from testbed.radio.waveform.receiver import combine_antennas
 from testbed.radio.waveform.signals import power_of
 
@@ -52,20 +54,49 @@ def _demodulated(samples: Tensor, plan: Numerology) -> Tensor:
     return torch.cat([spectra[..., -half:], spectra[..., 1 : half + 1]], dim=-1)
 
 
-def grid_through(model: Autoencoder, channel: Channel, labels: Tensor, snr_db: float | Tensor, antennas: int) -> Grid:
-    """For labels [frame, data point], with noise added up to `snr_db`, which may be one for each frame.
+@dataclass(frozen=True)
+class Transmission:
+    known: Tensor
+    sent: Tensor
+    """[frame, 1, symbol, subcarrier]: `known` with the mapper's values."""
+    unshaped: Tensor
+    """[frame, 1, radio sample], as a shaper gets them."""
+    samples: Tensor
+    """As sent, on the converter's scale."""
 
-    Each antenna gets a draw of the channel. Its shape over frequency is estimated before that noise is added, since a
-    real receiver's estimate, denoised over many frames, is almost as good. Its level and phase come from the noisy
-    training symbols, so a shaper cannot gain by weakening those.
-    """
+
+def transmission_of(model: Autoencoder, labels: Tensor) -> Transmission:
+    """For labels [frame, data point], at the model's drive."""
     plan, frames = model.design.placement.plan, len(labels)
     values = model.values(labels.view(frames, 1, plan.frame.payload_symbols, -1))
     known = _known_symbols(frames, plan, values)
     sent = known.clone()
     sent[:, :, TRAINING_SYMBOLS:, constant_like(plan.data, values)] = values
-    emitted = shaped(_modulated(sent, plan), on_tensors(model.shaper, model.device), plan)
-    arrived = channel(emitted.expand(-1, antennas, -1).flatten(0, 1)).unflatten(0, (frames, antennas))
+    shaper, modulated = on_tensors(model.shaper, model.device), _modulated(sent, plan)
+    return Transmission(known, sent, at_unit_power(modulated, plan), shaped(modulated, shaper, plan, model.drive.db))
+
+
+def grid_through(model: Autoencoder, channel: Channel, labels: Tensor, snr_db: float | Tensor, antennas: int) -> Grid:
+    """For labels [frame, data point]. Each antenna gets a draw of the channel."""
+    transmission = transmission_of(model, labels)
+    arrived = channel(transmission.samples.expand(-1, antennas, -1).flatten(0, 1)).unflatten(0, (-1, antennas))
+    return grid_of(transmission, arrived, model.design.placement.plan, snr_db)
+
+
+def grid_of(
+    transmission: Transmission, arrived: Tensor, plan: Numerology, snr_db: float | Tensor, with_distortion: bool = True
+) -> Grid:
+    """From [frame, antenna, radio sample], with noise added up to `snr_db`, which may be one for each frame.
+
+    `with_distortion` counts whatever error has arrived as part of that noise. The gradient takes the noise as fixed,
+    so it sees what more power gains.
+
+    The channel's shape over frequency is estimated before the noise is added, since a real receiver's estimate,
+    denoised over many frames, is almost as good. Its level and phase come from the noisy training symbols, so a
+    shaper cannot gain by weakening those.
+    """
+    known, sent, (frames, antennas, _) = transmission.known, transmission.sent, arrived.shape
+    arrived = decimated_frames(arrived, plan.frame)
     clean = _demodulated(arrived, plan)
 
     with torch.no_grad():
@@ -73,7 +104,7 @@ def grid_through(model: Autoencoder, channel: Channel, labels: Tensor, snr_db: f
         scale = (power_of(response).mean() + 1e-30).rsqrt()
         present = power_of(clean - response * sent).mean() * scale**2 * sent.shape[2] / (sent.shape[2] - 1)
         wanted = 10 ** (-snr_db / 10)
-        added = (wanted - present).clamp(min=0).reshape(-1, 1, 1)
+        added = (wanted - with_distortion * present).clamp(min=0).reshape(-1, 1, 1)
         noise = added.sqrt() * torch.randn_like(arrived)
         level, response = (present + added + 1e-12).expand(frames, antennas, plan.used.size), scale * response
     noisy = scale * clean + _demodulated(noise, plan)
@@ -84,7 +115,7 @@ def grid_through(model: Autoencoder, channel: Channel, labels: Tensor, snr_db: f
     return Grid(
         values=noisy,
         known=known,
-        is_data=constant_like(plan.is_data, values),
+        is_data=constant_like(plan.is_data, sent),
         noise=level,
         samples=scale * arrived + noise,
         channel=response.expand_as(noisy)[:, None],

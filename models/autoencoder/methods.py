@@ -1,8 +1,11 @@
 """The ways to train a setup, each as its list of trainers."""
 
+import numpy as np
 import torch
 
 from testbed.captures.errors import ConfigError, DataError
+from testbed.models.amplifier.twin import AmplifierTwin
+from testbed.models.autoencoder.amplified import Amplifier, Probing, ThroughAmplifier
 from testbed.models.autoencoder.autoencoder import weights_of
 from testbed.models.autoencoder.differentiable import random_taps
 from testbed.models.autoencoder.offline import ThroughChannel, WarmUp, losses_in_white_noise
@@ -12,10 +15,17 @@ from testbed.models.autoencoder.reinforcement import PolicyGradient
 from testbed.models.channels.fitting import ChannelFitting, new_channel_model
 from testbed.models.trainer import Trainer
 
+# In lengths of a short round.
+_LONG_ROUND, _LAST_ROUND = 6, 2
+
 
 def trainers_of(method: str, plan: TrainingPlan) -> list[Trainer]:
     """`method` is "captures", "rl", "sim" or a kind of channel model. Each ends with the receiver on captures."""
     stages: list[Trainer] = [WarmUp(plan)] if method != "captures" or plan.recipe.always_warms_up else []
+    if uses_amplifier_twin(method, plan):
+        return [*stages, *_through_amplifier(method, plan), ReceiverTraining(plan)]
+    if plan.limit:
+        stages.append(Probing(plan, "probing", is_first=True))
     if method == "rl":
         stages.append(PolicyGradient(plan))
     elif method == "sim":
@@ -25,7 +35,30 @@ def trainers_of(method: str, plan: TrainingPlan) -> list[Trainer]:
         for suffix in ["", *(f"-{number + 1}" for number in range(1, plan.training.rounds))]:
             stages.append(ChannelFitting(channel, plan.seed, plan.model.modulator, f"channel{suffix}"))
             stages.append(ThroughChannel(plan, channel, f"offline{suffix}"))
+    if plan.limit and method != "captures":
+        stages.append(Probing(plan, "probing-last"))
     return [*stages, ReceiverTraining(plan)]
+
+
+def uses_amplifier_twin(method: str, plan: TrainingPlan) -> bool:
+    """A limit needs a channel model that gets the regrowth right, and so does a predistorter."""
+    return method in ("twin", "sim") and bool(plan.limit or hasattr(plan.model.shaper, "linearise"))
+
+
+def _through_amplifier(method: str, plan: TrainingPlan) -> list[Trainer]:
+    """Short rounds raise the drive as the twin learns of higher peaks. Most steps come in the last but one."""
+    steps, stages = plan.training.amplifier_steps or plan.recipe.amplifier_steps, list[Trainer]()
+    if method == "sim":
+        stages.append(ThroughAmplifier(plan, Amplifier(plan, AmplifierTwin.generic()), "offline", steps, 0.0))
+        return stages + ([Probing(plan, "probing", is_first=True)] if plan.limit else [])
+    amplifier, rounds = Amplifier(plan, AmplifierTwin()), plan.training.amplifier_rounds if plan.limit else 2
+    shares = np.array([*[1] * rounds, _LONG_ROUND, _LAST_ROUND][-rounds:], float)
+    shares /= shares.sum()
+    for index, share in enumerate(shares):
+        count, done = max(1, round(share * steps)), float(shares[:index].sum())
+        stages.append(Probing(plan, f"probing-{index + 1}", amplifier, is_first=index == 0))
+        stages.append(ThroughAmplifier(plan, amplifier, f"offline-{index + 1}", count, done))
+    return stages + ([Probing(plan, "probing-last")] if plan.limit else [])
 
 
 def require_trainable(method: str, plan: TrainingPlan) -> None:

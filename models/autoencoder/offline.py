@@ -9,14 +9,14 @@ from torch import Tensor
 from testbed.models.autoencoder.differentiable import Channel, grid_through, random_taps
 from testbed.models.autoencoder.objective import Losses, Objective
 from testbed.models.autoencoder.plan import TrainingPlan
-from testbed.models.torch_tools import seeded
+from testbed.models.torch_tools import DecayingAdam, seeded
 from testbed.radio.waveform.streams import derive_seed
 
 _WARMUP_RATE = 5e-3
 _PROBE_FRAMES = 2
 
 
-def _random_labels(plan: TrainingPlan, frames: int) -> Tensor:
+def random_labels(plan: TrainingPlan, frames: int) -> Tensor:
     design = plan.model.design
     return torch.randint(2**design.bits, (frames, design.frame.data_points), device=plan.model.device)
 
@@ -24,7 +24,7 @@ def _random_labels(plan: TrainingPlan, frames: int) -> Tensor:
 def losses_in_white_noise(plan: TrainingPlan, objective: Objective) -> Losses:
     """Of the model as it stands, at the training SNR."""
     with seeded(plan.seed, "probe"):
-        labels = _random_labels(plan, _PROBE_FRAMES)
+        labels = random_labels(plan, _PROBE_FRAMES)
         grid = grid_through(plan.model, torch.clone, labels, plan.snr_db, plan.antennas)
         return objective(plan.receiver, grid, labels)
 
@@ -48,7 +48,7 @@ class WarmUp:
     def update(self, step: int, found: Any) -> dict[str, float]:
         plan = self._plan
         with seeded(plan.seed, self.name, step):
-            labels = _random_labels(plan, 1)
+            labels = random_labels(plan, 1)
             with torch.no_grad():
                 snr_db = plan.snr_db_at(torch.rand(1, device=labels.device))
                 grid = grid_through(plan.model, random_taps, labels, snr_db, plan.antennas)
@@ -80,22 +80,24 @@ class ThroughChannel:
             labels = self._labels(step)
             grid = grid_through(plan.model, self._channel, labels, plan.annealed_snr_db(progress), plan.antennas)
             losses = self._objective(stand_in or plan.receiver, grid, labels)
-        learning = self.transmitter if stand_in else [*self.transmitter, self.receiver]
+        self._descend(losses, 0.0, self.transmitter if stand_in else [*self.transmitter, self.receiver], progress)
+        return {"bmi": float(self._objective.bmi(losses))} if step % 20 == 0 else {}
+
+    def _descend(self, losses: Losses, penalty: Tensor | float, learning: list[DecayingAdam], progress: float) -> None:
         # One pass back serves all, unless the receiver has a loss of its own.
-        apart = not stand_in and losses.receiver is not losses.transmitter
+        apart = self.receiver in learning and losses.receiver is not losses.transmitter
         for optimiser in learning:
             optimiser.forget_gradients()
         weights = [each for optimiser in (self.transmitter if apart else learning) for each in optimiser.parameters]
-        losses.transmitter.mean().backward(inputs=weights, retain_graph=apart)
+        (losses.transmitter.mean() + penalty).backward(inputs=weights, retain_graph=apart)
         if apart:
             self.receiver.find_gradients(losses.receiver.mean())
         for optimiser in learning:
             optimiser.step(progress)
-        return {"bmi": float(self._objective.bmi(losses))} if step % 20 == 0 else {}
 
     def _labels(self, step: int) -> Tensor:
         plan, placement = self._plan, self._plan.model.design.placement
-        labels = _random_labels(plan, plan.batch_frames)
+        labels = random_labels(plan, plan.batch_frames)
         if plan.training.decoder_iterations:
             coded = placement.layout.draw(len(labels) * placement.blocks, derive_seed(plan.seed, self.name, step))[1]
             by_frame = torch.from_numpy(coded.reshape(len(labels), -1).astype(np.int64))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from testbed.models.amplifier.drive_search import EmissionLimit
 from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
 from testbed.models.autoencoder.bridge import on_tensors
 from testbed.models.autoencoder.objective import Objective
@@ -25,6 +26,7 @@ class TrainingPlan:
     snr_db: float
     seed: int
     antennas: int = 1
+    limit: EmissionLimit | None = None
 
     @property
     def receiver(self) -> Any:

@@ -55,6 +55,7 @@ class Recipe:
     always_warms_up: bool = False
     """Also where only the receiver is trained."""
     receiver_steps: int = 2000
+    amplifier_steps: int = 600
     rl_betas: tuple[float, float] = (0.9, 0.999)
     rl_receiver_every: int = 1
     """`rl` trains the receiver on one batch in so many."""
@@ -98,6 +99,12 @@ class TrainingSettings(Schema):
     for the "prior-fed" demapper, and 1500 for a receiver of your own."""
     offline_steps: int = Field(600, ge=1)
     """Steps through a channel model, for `sim`, `wgan`, `twin` and your own setups trained by those."""
+    amplifier_steps: int | None = Field(None, ge=1)
+    """Steps through the amplifier's twin, which take their place under `compare.aclr_db` and for a predistorter. By
+    default 300 for `qam-dpd`, 1200 for `waveform` and 600 for others."""
+    amplifier_rounds: int = Field(6, ge=1, le=100)
+    """Times that the amplifier is probed and its twin fitted anew under `compare.aclr_db`. Each lets the peaks rise
+    by up to 2 dB."""
     rounds: int = Field(1, ge=1, le=100)
     """Times that `wgan` and `twin` measure with the newest points, fit, and train. Each is one transmitter update."""
     tuning_captures: int = Field(12, ge=0, le=MAX_CAPTURES)

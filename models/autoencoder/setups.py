@@ -73,11 +73,38 @@ def _tuned_recipe(design: Design) -> Recipe:
     return Recipe(warmup_steps=0, rl_receiver_every=4, stand_in=stand_in, **shared)
 
 
+def _clipping_and_predistortion(design: Design) -> Parts:
+    from testbed.models.amplifier.peak_reduction import ClippingAndFiltering
+    from testbed.models.amplifier.predistortion import PredistortingShaper
+
+    shaper = PredistortingShaper(ClippingAndFiltering(design.frame), design.frame)
+    shaper.predistorter.requires_grad_(False)
+    return Parts(shaper=shaper)
+
+
+def _learned_waveform(design: Design) -> Parts:
+    from testbed.models.amplifier.cancellation import DistortionCanceller
+    from testbed.models.amplifier.peak_reduction import LearnedPeakReduction
+    from testbed.models.amplifier.predistortion import PredistortingShaper
+    from testbed.models.autoencoder.networks import Constellation
+
+    mapper, shaper = Constellation(design.bits), PredistortingShaper(LearnedPeakReduction(design.frame), design.frame)
+    return Parts(mapper, shaper, DistortionCanceller(mapper, design.frame.fft_size))
+
+
+_SEARCH_RECIPE = Recipe(rx_learning_rate=0.03, amplifier_steps=300)
+_WAVEFORM_RECIPE = Recipe(
+    tx_learning_rate=0.02, rx_learning_rate=8e-3, warmup_steps=0, receiver_steps=0, amplifier_steps=1200
+)
+
 SETUPS: dict[str, Setup] = {
     "qam": Setup(lambda design: Parts(receiver=single_level_receiver(qam(design.bits))), sends="qam"),
     "qam-csi": Setup(lambda _: Parts(), sends="qam"),
     "nn-rx": Setup(_network, "captures", _tuned_recipe, sends="qam"),
     **{method: Setup(_points_and_network, method, _tuned_recipe) for method in ("sim", "rl", "wgan", "twin")},
+    "qam-dpd": Setup(_clipping_and_predistortion, "twin", lambda _: _SEARCH_RECIPE, sends="samples"),
+    "waveform": Setup(_learned_waveform, "twin", lambda _: _WAVEFORM_RECIPE, sends="samples"),
+    "waveform-sim": Setup(_learned_waveform, "sim", lambda _: _WAVEFORM_RECIPE, sends="samples"),
 }
 BUILT_IN = tuple(SETUPS)
 
@@ -98,7 +125,8 @@ def register_setup(
     Each part is a torch module, of which a copy is trained, or a function of NumPy arrays:
 
     - `mapper` maps labels [frame, stream, payload symbol, data subcarrier] to complex values. By default: Gray QAM.
-    - `shaper` maps whole frames [frame, stream, sample] to the same.
+    - `shaper` maps whole frames [frame, stream, radio sample] to the same. If it declares `backoff_db`, it is told
+      the mean power at which they will be sent.
     - `receiver` maps a `Grid`, and `priors` if it declares them, to LLRs [frame, stream, symbol, subcarrier, bit].
       By default it is the exact demapper of the mapper's points.
 

@@ -21,8 +21,8 @@ from testbed.models.torch_tools import DecayingAdam, choose_device, require_fini
 from testbed.models.trainer import Proposal, SamplePairs
 from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.waveform.demodulation import FoundFrames
-from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.receiver import equalise
+from testbed.radio.waveform.sample_pairs import received_frames, sent_frames
 from testbed.radio.waveform.signals import mean_power, power
 
 _MAX_GENERATED_POWER = 100
@@ -199,8 +199,8 @@ class ChannelFitting:
 
 
 def pairs_of(found: FoundFrames) -> SamplePairs:
-    sent = waveform_of(found.request).reshape(found.request.count, -1)[found.indices]
-    return SamplePairs(sent, equalise(found).aligned_samples())
+    reception = equalise(found)
+    return SamplePairs(sent_frames(reception), received_frames(reception))
 
 
 def join_pairs(pairs: list[SamplePairs]) -> SamplePairs:

@@ -24,8 +24,8 @@ _TIMED_POINTS = 2**16
 
 def _through_noise(request: CodedFrames, antennas: int, snr_db: float) -> Reception:
     period, frame = waveform_of(request)[0], request.frame
-    samples = np.resize(np.roll(period, frame.length // 2), period.size + frame.length)
-    noise_power = numerology(frame).amplitude ** 2 * 10 ** (-snr_db / 10)
+    samples = np.resize(np.roll(period, frame.radio_length // 2), period.size + frame.radio_length)
+    noise_power = numerology(frame).amplitude ** 2 * frame.oversampling * 10 ** ((request.drive_db - snr_db) / 10)
     noise = complex_noise((antennas, samples.size), noise_power, np.random.default_rng(0))
     if (reception := receive(samples + noise, request)) is None:
         raise DataError(

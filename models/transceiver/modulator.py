@@ -1,6 +1,8 @@
 """The transmitting half of the chain: labels, mapper, OFDM and preamble, shaper, samples."""
 
+import copy
 import hashlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,38 +10,56 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.special import expit, softmax
 
-from testbed.captures.errors import DataError
 from testbed.captures.request import IDLE_SYMBOLS, CodedFrames, FrameFormat, constellation_sha256
 from testbed.captures.schema import Array
 from testbed.models.decoding.demapping import to_symbol_order
 from testbed.models.decoding.placement import Placement
 from testbed.models.transceiver.mapping import Mapper, checked_power, mapped, require_like, table_of
+from testbed.radio.waveform.constants import constant_like
 from testbed.radio.waveform.constellation import label_bits, qam
-from testbed.radio.waveform.framing import coded_frames, within_full_scale
+from testbed.radio.waveform.framing import coded_frames, without_clipping
 from testbed.radio.waveform.numerology import Numerology, numerology
+from testbed.radio.waveform.oversampling import silence_gate
 from testbed.radio.waveform.payload import explored, payload_of
-from testbed.radio.waveform.signals import decibels, mean_power, power, power_of
+from testbed.radio.waveform.signals import power, power_of
 
-# Whole frames [frame, stream, sample] at power 1, to the same shape.
-Shaper = Callable[[Any], Any]
+# Whole frames [frame, stream, radio sample] at power 1, and `backoff_db` if it declares that, to the same shape.
+Shaper = Callable[..., Any]
 
-# OFDM at the least back-off that can be set loses a hundredth of this to the converter's limits.
-_MAX_CLIPPED_POWER = 1e-3
 _BELIEF_DRAWS = 8
 
 
-def shaped(frames: Any, shaper: Shaper | None, plan: Numerology) -> Any:
+def takes_backoff(shaper: Shaper) -> bool:
+    """A predistorter has to know how far below full scale its output will be sent."""
+    return "backoff_db" in inspect.signature(getattr(shaper, "forward", shaper)).parameters
+
+
+def at_unit_power(frames: Any, plan: Numerology) -> Any:
+    """From subcarriers at power 1."""
+    return frames * (plan.frame.fft_size / plan.used.size) ** 0.5
+
+
+def shaped(frames: Any, shaper: Shaper | None, plan: Numerology, drive_db: Any = 0.0) -> Any:
     """From subcarriers at power 1 to the converter's scale, for arrays and tensors.
 
-    Whatever a shaper returns, the silence is zeroed, and the rest has the mean power of `frame.backoff_db`.
+    Whatever a shaper returns, the silence is zeroed, and the rest has the mean power of `frame.backoff_db`,
+    raised by `drive_db`.
     """
     if shaper is None:
-        return frames * plan.amplitude
-    xp, frame = array_namespace(frames), plan.frame
-    output = require_like(shaper(frames * (frame.fft_size / plan.used.size) ** 0.5), frames, "shaper")
-    sent = xp.astype(output[..., : -IDLE_SYMBOLS * frame.symbol_length], xp.complex64)
-    gain = (10 ** (-frame.backoff_db / 10) / (power_of(sent).mean() + 1e-30)) ** 0.5
-    return xp.concat([sent * gain, xp.zeros_like(frames[..., sent.shape[-1] :])], axis=-1)
+        return frames * (plan.amplitude * 10 ** (drive_db / 20))
+    xp, frame, gate = array_namespace(frames), plan.frame, silence_gate(plan.frame)
+    backoff_db = frame.backoff_db - drive_db
+    told = {"backoff_db": backoff_db} if takes_backoff(shaper) else {}
+    output = require_like(shaper(at_unit_power(frames, plan), **told), frames, "shaper")
+    end = np.count_nonzero(gate)
+    sent = xp.astype(output[..., :end], xp.complex64) * constant_like(gate, frames)[:end]
+    gain = (10 ** (-backoff_db / 10) / (active_power(sent, frame) + 1e-30)) ** 0.5
+    return xp.concat([sent * gain, xp.zeros_like(frames[..., end:])], axis=-1)
+
+
+def active_power(frames: Any, frame: FrameFormat) -> Any:
+    """The mean power of [..., radio sample] before the silence."""
+    return power_of(frames[..., : frame.radio_length - IDLE_SYMBOLS * frame.symbol_length * frame.oversampling]).mean()
 
 
 class Modulator:
@@ -49,7 +69,7 @@ class Modulator:
         self, mapper: Mapper | None, shaper: Shaper | None, frame: FrameFormat, bits: int, identity: bytes = b""
     ) -> None:
         """Without a mapper, it sends Gray QAM. `identity` tells this transmitter from others that are no table."""
-        self.mapper, self.shaper, self.bits = mapper or qam(bits).take, shaper, bits
+        self.mapper, self.shaper, self.bits, self.drive_db = mapper or qam(bits).take, shaper, bits, 0.0
         table = table_of(self.mapper, numerology(frame), bits)
         # Gray QAM is the same signal for every setup, whatever the rounding in its mapper.
         self.constellation = qam(bits) if table is not None and np.allclose(table, qam(bits), 0, 1e-6) else table
@@ -64,8 +84,15 @@ class Modulator:
     def of(cls, points: Array) -> "Modulator":
         return cls(points.take, None, FrameFormat(), points.size.bit_length() - 1)
 
+    def at_drive(self, drive_db: float) -> "Modulator":
+        """The same transmitter, sending so far above `frame.backoff_db`."""
+        driven = copy.copy(self)
+        driven.drive_db = drive_db
+        return driven
+
     def request(self, **options: Any) -> CodedFrames:
         """`CodedFrames` from this transmitter. The options are the other fields of that class."""
+        options = {"drive_db": self.drive_db} | options
         plain = CodedFrames(
             constellation=qam(self.bits) if self.constellation is None else self.constellation, **options
         )
@@ -74,14 +101,10 @@ class Modulator:
         named = plain.model_copy(
             update={"transmitter_sha256": self.sha256, "mapper_is_table": self.constellation is not None}
         )
-        frames = shaped(coded_frames(named, explored(self.values(named), named)), self.shaper, numerology(named.frame))
-        level, samples = checked_power(frames, "shaper"), within_full_scale(frames)
-        if (clipped := mean_power(samples - frames) / level) > _MAX_CLIPPED_POWER:
-            raise DataError(
-                f"This transmitter's peaks are {decibels(power(frames).max() / level):.0f} dB above its mean, so the "
-                f"converter would clip {clipped:.1%} of its power. Raise frame.backoff_db, or lower the peaks."
-            )
-        return CodedFrames(**vars(named) | {"samples": samples.reshape(1, -1)})
+        frames = coded_frames(named, explored(self.values(named), named))
+        frames = shaped(frames, self.shaper, numerology(named.frame), named.drive_db)
+        checked_power(frames, "shaper")
+        return CodedFrames(**vars(named) | {"samples": without_clipping(frames).reshape(1, -1)})
 
     def values(self, request: CodedFrames) -> Array:
         """[frame, data point] at power 1, without exploration."""

@@ -15,6 +15,7 @@ from testbed.radio.waveform.denoising import denoise_responses
 from testbed.radio.waveform.framing import payload_span
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology
+from testbed.radio.waveform.oversampling import decimated_frames, interpolated
 from testbed.radio.waveform.receiver import MAX_NOISE_LEVEL, MIN_NOISE_LEVEL, combine_antennas
 from testbed.radio.waveform.signals import mean_power
 
@@ -36,12 +37,13 @@ class OwnWaveform:
         typical = points[probe_labels(plan, points.size.bit_length() - 1, frames=64)].reshape(-1, frame.data_points)
         gain = mean_power(self._payloads(typical, span)) ** -0.5
 
-        def shaper(frames: Array) -> Array:
+        def shaper(filtered: Array) -> Array:
+            frames = decimated_frames(filtered, frame) / frame.oversampling**0.5
             spectra = ofdm.demodulate(frames[:, 0, span], frame.fft_size, frame.prefix) / amplitude
             frames[:, 0, span] = gain * self._payloads(
                 spectra[..., plan.used[plan.data]].reshape(len(frames), -1), span
             )
-            return frames
+            return np.asarray(interpolated(frames, frame))
 
         def log_likelihoods(grid: Grid) -> Array:
             by_antenna = [self._equalise(grid, each, gain / amplitude, plan) for each in range(grid.values.shape[1])]

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -57,18 +58,20 @@ class Air:
         if sim.user_clocks_ppm and len(sim.user_clocks_ppm) != shape[1]:
             raise ConfigError(f"sim.user_clocks_ppm needs one value for each of the {shape[1]} transmit channels.")
         self._center_frequency_hz, self._model = center_frequency_hz, model
-        self._multipath = Multipath(sim, sample_rate_hz, shape, seed)
+        # Taps have a gain of 1 over the signal's band, which narrows with the oversampling.
+        self._multipath = cache(partial(Multipath, sim, sample_rate_hz, shape, seed))
+        self._multipath(1)
         plan = numerology(FrameFormat())
         self._signal_power = 10 ** (-plan.frame.backoff_db / 10)
         self._noise_power = plan.amplitude**2 / 10 ** (sim.snr_db / 10)
-        total_power = shape[1] * self._signal_power + self._noise_power
-        self._receiver_gain = float(np.sqrt(10 ** (sim.level_dbfs / 10) / total_power))
 
     def receive(self, emission: Emission | None, count: int, take: Take) -> Array:
         """[receive antenna, sample] in front of the converter, at a receive gain of 0 dB."""
         # Separate streams keep each draw the same when another impairment is switched on or off.
         noise_rng, *signal_rngs = np.random.default_rng([self._seed, take.seed]).spawn(4)
-        samples = complex_noise((self.shape[0], count), self._noise_power, noise_rng)
+        # Only one part in so many of the noise falls into the signal's band.
+        noise_power = self._noise_power * take.oversampling
+        samples = complex_noise((self.shape[0], count), noise_power, noise_rng)
         if emission is not None:
             if self._model:
                 whole = emission.waveform.shape[1] % take.frame_length == 0
@@ -87,7 +90,8 @@ class Air:
             samples += (
                 is_on * phasor(offset_hz * time_s) * (self._signal_power * 10 ** (self.sim.interferer_db / 10)) ** 0.5
             )
-        samples = self._mix(samples) * self._receiver_gain
+        total_power = self.shape[1] * self._signal_power + noise_power
+        samples = self._mix(samples) * float(np.sqrt(10 ** (self.sim.level_dbfs / 10) / total_power))
         return np.asarray(1j * samples.conj() if self.sim.swap_iq else samples)
 
     def _clocks(self, waveform: Array) -> list[tuple[slice, float]]:
@@ -108,7 +112,9 @@ class Air:
             samples = samples + (self._signal_power * 10 ** (self.sim.dc_db / 10)) ** 0.5
         return samples
 
-    def _transmit(self, waveform: Array, first: int, count: int, gain_db: float, offset: float) -> Array:
+    def _transmit(
+        self, waveform: Array, first: int, count: int, gain_db: float, offset: float, oversampling: int
+    ) -> Array:
         """[antenna, count] from the waveform's sample `first` on, as far as a receiver at this offset lets it in."""
         sim, margin = self.sim, _SETTLING + len(self.sim.amplifier_memory or [])
         size = min(_BLOCK, fft.next_fast_len(count + 2 * margin))
@@ -120,18 +126,19 @@ class Air:
             some = slice(start, start + _BLOCKS_AT_ONCE)
             samples: Array = self._mix(blocks[:, some]) * 10 ** (gain_db / 20)
             if sim.amplifier_memory or sim.amplifier_saturation_db != "off" or offset:
-                samples = fft.ifft(impairments.keep_in_band(self._amplify(fft.fft(samples)), offset), overwrite_x=True)
+                spectra = self._amplify(fft.fft(samples), oversampling)
+                samples = fft.ifft(impairments.keep_in_band(spectra, offset), overwrite_x=True)
             sent[:, some] = samples[..., margin:-margin]
         return sent.reshape(len(sent), -1)[:, :count]
 
-    def _amplify(self, spectra: Array) -> Array:
+    def _amplify(self, spectra: Array, oversampling: int) -> Array:
         sim = self.sim
         if sim.amplifier_memory:
-            spectra = spectra * fft.fft(fixed_taps(sim.amplifier_memory), spectra.shape[-1])
+            spectra = spectra * fft.fft(fixed_taps(sim.amplifier_memory, oversampling), spectra.shape[-1])
         if sim.amplifier_saturation_db == "off":
             return spectra
         saturation_power = self._signal_power * 10 ** (sim.amplifier_saturation_db / 10)
-        return impairments.amplify(spectra, saturation_power, sim.amplifier_smoothness)
+        return impairments.amplify(spectra, saturation_power, sim.amplifier_smoothness, sim.amplifier_phase_rad)
 
     def _propagate(
         self, emission: Emission, users: slice, ppm: float, count: int, take: Take, *rngs: np.random.Generator
@@ -144,10 +151,11 @@ class Air:
         # The receiver's sample 0 hears the transmitter's sample `first + fraction`.
         first = int(delay_rng.integers(emission.waveform.shape[1])) if emission.position is None else emission.position
         fraction = delay_rng.random() * sim.fractional_delay
-        history = self._multipath.length - 1
+        multipath = self._multipath(take.oversampling)
+        history = multipath.length - 1
         lead = int(history * speed) + REACH + 1
         span = lead + int(count * speed) + REACH + 2
-        sent = self._transmit(emission.waveform[users], first - lead, span, emission.gain_db, offset)
+        sent = self._transmit(emission.waveform[users], first - lead, span, emission.gain_db, offset, take.oversampling)
         if speed != 1 or fraction:
             times = np.linspace(
                 lead + fraction - speed * history, lead + fraction + speed * (count - 1), history + count
@@ -157,7 +165,7 @@ class Air:
             sent = sent[:, lead - history : lead + count]
 
         frame_starts = np.arange(-first % take.frame_length, (count - 1) * speed, take.frame_length) / speed
-        received = self._multipath.apply(sent, frame_starts.astype(int), channel_rng, users)
+        received = multipath.apply(sent, frame_starts.astype(int), channel_rng, users)
         if offset or sim.random_phase or sim.phase_noise_hz:
             start, linewidth = phase_rng.random() * sim.random_phase, sim.phase_noise_hz / self.sample_rate_hz
             received *= impairments.carrier(count, start, offset, linewidth, phase_rng)

@@ -20,11 +20,20 @@ def rapp(samples: Array, saturation_power: float, smoothness: float) -> Array:
     )
 
 
-def amplify(spectra: Array, saturation_power: float, smoothness: float) -> Array:
+def amplifier_curve(samples: Array, saturation_power: float, smoothness: float, phase_rad: float) -> Array:
+    """Rapp's curve, turned by phase_rad P / (1 + P), where P is the input's power over saturation."""
+    compressed = rapp(samples, saturation_power, smoothness)
+    if not phase_rad:
+        return compressed
+    level = power(samples)
+    return np.asarray(compressed * phasor(phase_rad / (2 * np.pi) * level / (saturation_power + level)))
+
+
+def amplify(spectra: Array, saturation_power: float, smoothness: float, phase_rad: float = 0.0) -> Array:
     """[..., FFT bin]. Compress at twice the rate and filter, so that regrowth leaves the band and does not alias."""
     half_sample = phasor(fft.fftfreq(spectra.shape[-1]) / 2)
     even, odd = (
-        fft.fft(rapp(fft.ifft(each), saturation_power, smoothness), overwrite_x=True)
+        fft.fft(amplifier_curve(fft.ifft(each), saturation_power, smoothness, phase_rad), overwrite_x=True)
         for each in (spectra, spectra * half_sample)
     )
     odd *= half_sample.conj()

@@ -28,23 +28,25 @@ _LEAST_GAIN = 1e-4
 _MAX_VALUES = 2**24
 
 
-def unit_gain(taps: Array) -> Array:
+def unit_gain(taps: Array, oversampling: int = 1) -> Array:
     """Scale [..., tap] together, to a mean power gain of 1 over the default frame's data subcarriers."""
     plan = numerology(FrameFormat())
     peak = np.abs(taps).max()
     taps = taps if 1e-6 < peak < 1e6 else taps / max(peak, np.finfo(peak.dtype).tiny)
-    response = taps @ steering(plan.used[plan.data], np.arange(taps.shape[-1]), plan.frame.fft_size).T
+    response = taps @ steering(plan.used[plan.data], np.arange(taps.shape[-1]), plan.frame.fft_size * oversampling).T
     if mean_power(response) <= _LEAST_GAIN * mean_power(taps):
         raise ConfigError("The simulator's taps cancel on every data subcarrier, so nothing would arrive. Change them.")
     return np.asarray(taps / np.sqrt(mean_power(response)), np.complex64)
 
 
-def fixed_taps(taps: list[Tap]) -> Array:
-    return unit_gain(np.array(complex_taps(taps)))
+def fixed_taps(taps: list[Tap], oversampling: int = 1) -> Array:
+    return unit_gain(np.array(complex_taps(taps)), oversampling)
 
 
 class Multipath:
-    def __init__(self, sim: SimSettings, sample_rate_hz: float, shape: tuple[int, int], seed: int) -> None:
+    def __init__(
+        self, sim: SimSettings, sample_rate_hz: float, shape: tuple[int, int], seed: int, oversampling: int = 1
+    ) -> None:
         """`shape` is (receive antennas, transmit antennas)."""
         self._sim, self._shape, self._seed = sim, shape, seed
         self._doppler = sim.doppler_hz / sample_rate_hz
@@ -56,11 +58,13 @@ class Multipath:
             delays = delays_s * sample_rate_hz
             self._path_taps = sinc_kernel(np.arange(1 - REACH, delays[-1] + REACH) - delays[:, None])
         elif sim.response_file:
-            self._snapshots = unit_gain(measured_taps(sim.response_file, sample_rate_hz, shape, sim.arrays))
+            self._snapshots = unit_gain(
+                measured_taps(sim.response_file, sample_rate_hz, shape, sim.arrays), oversampling
+            )
         else:
             # Antennas hear the same echoes, each pair with a phase of its own.
             turns = np.random.default_rng(seed).random((1, *shape, 1))
-            self._snapshots = fixed_taps(sim.taps or [1.0]) * phasor(turns - turns.flat[0])
+            self._snapshots = fixed_taps(sim.taps or [1.0], oversampling) * phasor(turns - turns.flat[0])
         self._rays = _SINUSOIDS if self._doppler else 1
         if sim.fades and shape[0] * shape[1] * self._powers.size * self._rays > _MAX_VALUES:
             raise ConfigError(f"The fading channel would have over {_MAX_VALUES} rays. List fewer channels or taps.")

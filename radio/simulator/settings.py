@@ -26,6 +26,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "pluto-pair": _PLUTO_PAIR,
     "office": _OFFICE,
     "cheap-radio": _OFFICE | {"iq_image_db": -17.0, "phase_noise_hz": 200.0, "amplifier_saturation_db": 3.0},
+    "amplifier": _PLUTO_PAIR
+    | {
+        "snr_db": 55.0,
+        "amplifier_saturation_db": 6.0,
+        "amplifier_phase_rad": 0.25,
+        "amplifier_memory": [1.0, [0.1, 0.05], -0.04],
+    },
     "mobile": {"channel": "eva", "doppler_hz": 200.0, "redraw": "capture"},
     "random-taps": {
         "amplifier_saturation_db": 8.0,
@@ -59,7 +66,7 @@ class SimSettings(Schema):
     """The simulated link. Levels refer to frames at the default 12 dB of back-off."""
 
     preset: Annotated[
-        Literal["awgn", "pluto-pair", "office", "cheap-radio", "mobile", "random-taps", "epa"], AnyCase
+        Literal["awgn", "pluto-pair", "office", "cheap-radio", "mobile", "amplifier", "random-taps", "epa"], AnyCase
     ] = "office"
     """Sets the defaults of the other keys."""
     snr_db: float = Field(30.0, ge=-60, le=120)
@@ -88,8 +95,10 @@ class SimSettings(Schema):
     """Saturation of a Rapp amplifier above the mean level."""
     amplifier_smoothness: float = Field(2.0, ge=0.5, le=6)
     """Rapp's p."""
+    amplifier_phase_rad: float = Field(0.0, ge=-3.2, le=3.2)
+    """The amplifier turns the phase by this times P / (1 + P), where P is its input's power over saturation."""
     amplifier_memory: Taps | None = None
-    """A filter in front of the amplifier's nonlinearity; each tap is a number or [re, im]."""
+    """A filter in front of the amplifier's nonlinearity, one radio sample apart; each tap is a number or [re, im]."""
     swap_iq: bool = False
     """A wiring fault: the receiver's I and Q are exchanged."""
     interferer_db: Annotated[float, Field(le=60)] | Off = "off"
@@ -101,11 +110,11 @@ class SimSettings(Schema):
     channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured", "model"], AnyCase] = "flat"
     """The multipath. Setting taps, tap_powers_db, response_file or model_file chooses it too."""
     taps: Taps | None = None
-    """Fixed taps, one sample apart; each is a number or [re, im]."""
+    """Fixed taps, one radio sample apart; each is a number or [re, im]."""
     tap_powers_db: (
         Annotated[list[Annotated[float, Field(ge=-200, le=200)]], Field(min_length=1, max_length=1024)] | None
     ) = None
-    """Mean powers of fading taps, one sample apart."""
+    """Mean powers of fading taps, one radio sample apart."""
     rician_k_db: Annotated[float, Field(ge=-100, le=100)] | Off = "off"
     """Steady over fading power in the first path. Off is Rayleigh."""
     doppler_hz: float = Field(0.0, ge=0, le=1e5)

@@ -10,6 +10,7 @@ from testbed.captures.schema import Array
 from testbed.radio.waveform.denoising import noise_by_subcarrier
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.levels import Levels, levels_at
+from testbed.radio.waveform.oversampling import decimated
 from testbed.radio.waveform.resampling import resample
 from testbed.radio.waveform.signals import complex_noise, phasor
 from testbed.radio.waveform.synchronisation import Located, Timing, locate
@@ -21,8 +22,10 @@ class FoundFrames:
 
     request: CodedFrames
     samples: Array
-    """[antenna, sample]: the whole capture, without DC."""
+    """[antenna, sample]: the whole capture at the OFDM rate, without DC."""
     located: Located
+    radio_samples: Array
+    """The same at the radio's rate, which `at_snr` leaves as it was recorded."""
     recorded: Levels | None = None
     """The levels that an SNR rests on, from `levels_of`."""
 
@@ -77,7 +80,8 @@ class FoundFrames:
 
 
 def frames_in(samples: Array, request: CodedFrames) -> FoundFrames | None:
-    """None if [antenna, sample] holds no frame of the request."""
-    samples = without_dc(samples)
+    """None if [antenna, radio sample] holds no frame of the request."""
+    radio_samples = without_dc(samples)
+    samples = decimated(radio_samples, request.frame.oversampling)
     located = locate(samples, request)
-    return FoundFrames(request, samples, located) if located else None
+    return FoundFrames(request, samples, located, radio_samples) if located else None

@@ -17,6 +17,7 @@ from testbed.captures.errors import ConfigError, DataError
 from testbed.captures.request import FrameFormat
 from testbed.captures.schema import Array
 from testbed.radio.waveform.numerology import SHORT_PERIOD, Numerology, numerology
+from testbed.radio.waveform.oversampling import decimated
 from testbed.radio.waveform.signals import decibels, phasor, power
 
 # Whole multiples of 1/16 of the sample rate that are searched, so offsets reach 15.6% of it.
@@ -65,17 +66,19 @@ def find_frames(samples: ArrayLike, sample_rate_hz: float, frame: FrameFormat | 
     if sample_rate_hz is None or not 0 < sample_rate_hz < np.inf:
         raise ConfigError(f"sample_rate_hz must be a positive number, not {sample_rate_hz}.")
     plan, frames = numerology(frame or FrameFormat()), list[Frame]()
-    margin = 2 * SHORT_PERIOD * plan.field_length
+    factor = plan.frame.oversampling
+    slack, field_length = SHORT_PERIOD * factor, plan.field_length * factor
+    margin = 2 * SHORT_PERIOD * field_length
     length = max(_SEARCH_SAMPLES // max(len(signal), 1) // margin, 4) * margin
     for first in range(0, signal.shape[1], length):
         origin = max(0, first - margin)
         found = _certain_preambles(np.asarray(signal[:, origin : first + length + margin]), plan)
         # Both blocks look a little past their border, and what both find counts once.
-        earliest = max(first - SHORT_PERIOD, frames[-1].start + plan.field_length if frames else -SHORT_PERIOD)
+        earliest = max(first - slack, frames[-1].start + field_length if frames else -slack)
         frames += [
-            Frame(max(0, start), float(each["offset"] * sample_rate_hz), decibels(each["snr"]))
+            Frame(max(0, start), float(each["offset"] * sample_rate_hz / factor), decibels(each["snr"]))
             for each in found
-            if earliest <= (start := origin + int(each["start"])) < first + length + SHORT_PERIOD
+            if earliest <= (start := origin + int(each["start"]) * factor) < first + length + slack
         ]
     return frames
 
@@ -87,12 +90,17 @@ def _certain_preambles(signal: Array, plan: Numerology) -> Array:
         return np.empty(0, PREAMBLE)
     # Scaled, so that fourth powers stay within single precision.
     signal = (signal / max(np.abs(signal).max(), 1e-30)).astype(np.complex64, copy=False)
-    found = find_preambles(without_dc(signal), plan)
+    found = find_preambles(baseband(signal, plan.frame), plan)
     return np.asarray(found[found["certain"]])
 
 
 def without_dc(samples: Array) -> Array:
     return np.asarray(samples - samples.mean(axis=-1, keepdims=True))
+
+
+def baseband(samples: Array, frame: FrameFormat) -> Array:
+    """A recording [..., radio sample] as the synchroniser takes it: without DC, and at the OFDM rate."""
+    return decimated(without_dc(samples), frame.oversampling)
 
 
 def find_preambles(samples: Array, plan: Numerology) -> Array:

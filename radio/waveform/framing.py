@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from testbed.captures.errors import DataError
 from testbed.captures.request import (
     HEADER_SYMBOLS,
     IDLE_SYMBOLS,
@@ -20,7 +21,12 @@ from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm, streams
 from testbed.radio.waveform.constants import constant_like
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology, numerology
+from testbed.radio.waveform.oversampling import interpolated
 from testbed.radio.waveform.payload import payload_of
+from testbed.radio.waveform.signals import decibels, mean_power, power
+
+# OFDM at the least back-off that can be set loses a hundredth of this to the converter's limits.
+_MAX_CLIPPED_POWER = 1e-3
 
 
 def headers(request: CodedFrames | Sounding) -> Array:
@@ -29,7 +35,7 @@ def headers(request: CodedFrames | Sounding) -> Array:
         content = [request.constellation.astype("<c8").tobytes(), request.code.rate.encode()]
         content += [bytes.fromhex(request.transmitter_sha256)] if request.transmitter_sha256 else []
         content += [] if request.data is None else [hashlib.sha256(request.data).digest()]
-        numbers = [request.code.length, request.exploration_std]
+        numbers = [request.code.length, request.exploration_std] + ([request.drive_db] if request.drive_db else [])
     else:
         content, numbers = (
             [],
@@ -86,7 +92,7 @@ def is_sounding_pilot(request: Sounding) -> Array:
 def period_length(request: Request) -> int:
     if isinstance(request, RawWaveform):
         return int(request.samples.shape[1])
-    return request.count * request.frame.length
+    return request.count * request.frame.radio_length
 
 
 def payload_span(frame: FrameFormat) -> slice:
@@ -95,14 +101,15 @@ def payload_span(frame: FrameFormat) -> slice:
 
 
 def frames_of(spectra: Any, plan: Numerology) -> Any:
-    """Header and payload [..., symbol, FFT bin] to whole frames [..., sample], as arrays or as tensors."""
+    """Header and payload [..., symbol, FFT bin] to whole frames [..., radio sample], as arrays or as tensors."""
     xp, body = array_namespace(spectra), ofdm.modulate(spectra, plan.frame.prefix)
     preamble = xp.broadcast_to(constant_like(plan.preamble, body), (*body.shape[:-1], plan.preamble.size))
-    return xp.concat([preamble, body, xp.zeros_like(body[..., : IDLE_SYMBOLS * plan.frame.symbol_length])], axis=-1)
+    silence = xp.zeros_like(body[..., : IDLE_SYMBOLS * plan.frame.symbol_length])
+    return interpolated(xp.concat([preamble, body, silence], axis=-1), plan.frame)
 
 
 def coded_frames(request: CodedFrames, values: Array) -> Array:
-    """[frame, 1, sample] with these values [frame, ...] at the data places, and each subcarrier at power 1."""
+    """[frame, 1, radio sample] with these values [frame, ...] at the data places, and each subcarrier at power 1."""
     plan, grid = numerology(request.frame), known_symbols(request)
     grid[:, TRAINING_SYMBOLS:, plan.data] = values.reshape(request.count, -1, plan.data.size)
     return np.asarray(frames_of(plan.spread(grid[:, None, TRAINING_SYMBOLS - HEADER_SYMBOLS :]), plan))
@@ -111,6 +118,17 @@ def coded_frames(request: CodedFrames, values: Array) -> Array:
 def within_full_scale(samples: Array) -> Array:
     """At 12 dB of back-off, about one sample of OFDM in 30 million reaches the converter's limit."""
     return np.asarray(np.clip(samples.view(np.float32), -1, 1).view(np.complex64))
+
+
+def without_clipping(samples: Array) -> Array:
+    """`within_full_scale`, for samples whose peaks nothing bounds. Raises if that would cut more than a trace."""
+    level, limited = mean_power(samples), within_full_scale(samples)
+    if (clipped := mean_power(limited - samples) / level) > _MAX_CLIPPED_POWER:
+        raise DataError(
+            f"This transmitter's peaks are {decibels(power(samples).max() / level):.0f} dB above its mean, so the "
+            f"converter would clip {clipped:.1%} of its power. Raise frame.backoff_db, or lower the peaks or the drive."
+        )
+    return limited
 
 
 def waveform_of(request: Request) -> Array:
@@ -124,6 +142,8 @@ def waveform_of(request: Request) -> Array:
         else _sounding_frames(request)
     )
     frames *= numerology(request.frame).amplitude
+    if isinstance(request, CodedFrames) and request.drive_db:
+        return without_clipping(frames * 10 ** (request.drive_db / 20))
     return within_full_scale(frames)
 
 

@@ -13,9 +13,10 @@ from testbed.captures.capture import Capture
 from testbed.captures.request import HEADER_SYMBOLS, IDLE_SYMBOLS, CodedFrames, RawWaveform
 from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband
 from testbed.radio.waveform.framing import headers, payload_span
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
+from testbed.radio.waveform.oversampling import decimated_frames
 from testbed.radio.waveform.signals import decibels, mean_power, phasor, power
 from testbed.radio.waveform.synchronisation import Timing, window_starts
 
@@ -88,7 +89,7 @@ def levels_of(capture: Capture, found: Found) -> Levels:
 
 def levels_by_frame(capture: Capture, found: Found) -> tuple[Levels, Array]:
     """`levels_of`, and each frame's signal level [frame]."""
-    request, samples = capture.request, without_dc(capture.samples)
+    request, samples = capture.request, baseband(capture.samples, capture.request.frame)
     assert not isinstance(request, RawWaveform)
     timing = found.timing.whole_period(request.count)
     plan, first = timing.plan, found.indices[0] - np.abs(timing.starts - found.timing.starts[0]).argmin()
@@ -105,6 +106,7 @@ def levels_by_frame(capture: Capture, found: Found) -> tuple[Levels, Array]:
     floors = np.array([_noise_floor(*each, bins) for each in zip(silences, tapered, strict=True)])
     rounding, size = rounding_noise(capture.settings.converter_bits), request.frame.fft_size
     silent = window_starts(timing.times(plan.idle_windows[-1:]), 0, samples.shape[1], size) + np.arange(size)
+    silent *= request.frame.oversampling
     by_antenna = zip(floors, errors, capture.integers[:, silent], strict=True)
     noises = np.array([_with_rounding(floor, error, rounding, integers) for floor, error, integers in by_antenna])
     signal, interference = signals.mean(axis=1) + _FAINTEST, np.maximum(silences - floors, 0).mean()
@@ -116,16 +118,18 @@ def levels_by_frame(capture: Capture, found: Found) -> tuple[Levels, Array]:
 def _header_gain(request: CodedFrames, samples: Array) -> float:
     """The power of rendered headers over that of plain ones. A shaper that weakens them must not gain SNR by it."""
     frame, plan = request.frame, numerology(request.frame)
-    header = samples.reshape(1, request.count, -1)[..., plan.preamble.size : payload_span(frame).start]
+    frames = decimated_frames(samples.reshape(1, request.count, -1), frame)
+    header = frames[..., plan.preamble.size : payload_span(frame).start]
+    plain = plan.amplitude**2 * frame.oversampling * 10 ** (request.drive_db / 10)
     spectra = ofdm.demodulate(header, frame.fft_size, frame.prefix, frame.prefix // 2)[..., plan.used[plan.data]]
-    return float(_coherent_power(spectra * headers(request)[..., plan.data].conj())[0].mean() / plan.amplitude**2)
+    return float(_coherent_power(spectra * headers(request)[..., plan.data].conj())[0].mean() / plain)
 
 
 def levels_without_frames(capture: Capture, link: Levels) -> Levels:
     """Of a capture whose frames were all lost: the power that arrived beyond the link's noise is their signal."""
     frame = capture.request.frame
     filled = numerology(frame).used.size / frame.fft_size * (1 - IDLE_SYMBOLS * frame.symbol_length / frame.length)
-    arrived = mean_power(without_dc(capture.samples)) - link.noise - link.interference
+    arrived = mean_power(baseband(capture.samples, frame)) - link.noise - link.interference
     return replace(link, signal=max(arrived / filled, _FAINTEST))
 
 

@@ -16,6 +16,9 @@ class CompareSettings(Schema):
     """Constellations of your own, as CSV, .mat or .npy. Each is a further setup, named after its file."""
     sweep: Annotated[Literal["noise", "gain"], AnyCase] = "noise"
     """Lower the SNR by adding noise to the raw captures, or by lowering the transmit gain."""
+    aclr_db: float | None = Field(None, ge=10, le=80)
+    """An emission limit, for `compare` and `train`. Each setup then sends at its own best drive within it, which may
+    be above that of frame.backoff_db, and is ranked by its margin. It needs frame.oversampling = 4."""
     snr_db: Annotated[Decibels, Field(min_length=1)] | None = None
     """The points. By default each setup gets those that find its waterfall and pin down its crossing."""
     step_db: float = Field(0.25, ge=0.02, le=10)

@@ -18,6 +18,9 @@ class Limits(Schema):
     """The lowest and highest centre that a peer may transmit on. By default, only radio.center_frequency_hz."""
     max_peak: float = Field(1.0, gt=0, le=1)
     """The largest I or Q value that a peer may send; full scale is 1."""
+    max_mean_dbfs: float = Field(0.0, ge=-40, le=0)
+    """The highest mean power that a peer may send on any channel, relative to full scale. A search for the best drive
+    stops there."""
     max_capture_s: float = Field(10.0, gt=0, le=3600)
     """The longest capture that a peer may ask for."""
 

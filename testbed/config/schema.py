@@ -18,6 +18,11 @@ from testbed.models.threshold import threshold_snr_db
 from testbed.radio.settings import FrontEndSettings, RadioSettings
 from testbed.radio.simulator.settings import SimSettings
 
+_PRESET_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "epa": {"radio": {"sample_rate_hz": 20e6}},
+    "amplifier": {"radio": {"sample_rate_hz": 8e6}, "frame": {"oversampling": 4}},
+}
+
 
 class CaptureSettings(Schema):
     kind: Annotated[Literal["frames", "sounding"], AnyCase] = "frames"
@@ -59,14 +64,22 @@ class Config(Schema):
     @model_validator(mode="before")
     @classmethod
     def _preset_sets_the_rate(cls, given: Any) -> Any:
-        sim, radio = given.get("sim"), given.get("radio", {})
-        if isinstance(sim, dict) and isinstance(radio, dict) and str(sim.get("preset")).lower() == "epa":
-            return given | {"radio": {"sample_rate_hz": 20e6} | radio}
+        preset = str(sim.get("preset")).lower() if isinstance(sim := given.get("sim"), dict) else ""
+        for section, defaults in _PRESET_DEFAULTS.get(preset, {}).items():
+            if isinstance(own := given.get(section, {}), dict):
+                given = given | {section: defaults | own}
         return given
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         require_a_block(self.frame, self.code, self.autoencoder.bits_per_symbol)
+        if self.compare.aclr_db is not None and self.frame.oversampling < 4:
+            raise ValueError(
+                "compare.aclr_db needs the neighbouring channels in sight; set frame.oversampling = 4, and "
+                "radio.sample_rate_hz to four times the signal's rate"
+            )
+        if self.compare.aclr_db is not None and self.compare.sweep == "gain":
+            raise ValueError('compare.sweep = "gain" would undo the drives that compare.aclr_db finds; remove one')
         sides: dict[str, Sequence[FrontEndSettings]] = {
             "transmitter": self.radio.transmitters,
             "receiver": self.radio.receivers,

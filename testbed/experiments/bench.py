@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ import numpy as np
 from testbed.captures.capture import Capture
 from testbed.captures.request import CodedFrames, Request
 from testbed.captures.schema import Array
+from testbed.config.loading import load_config
 from testbed.config.schema import Config
 from testbed.link.station_settings import checking_stations, settings_of
 from testbed.link.stations import open_station
+from testbed.models.amplifier.drive_search import EmissionLimit
 from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.station import Station
 from testbed.radio.waveform.signals import complex_noise
@@ -58,6 +60,18 @@ class Bench:
         name = f"station {sha256_of(settings_of(self.config))[:8]}"
         with checking_stations(lambda found: self.folder.require_same_station(name, found.local | found.remote)):
             return self.resources.enter_context(open_station(self.config))
+
+    @property
+    def limit(self) -> EmissionLimit | None:
+        if (aclr_db := self.config.compare.aclr_db) is None:
+            return None
+        return EmissionLimit(aclr_db, self.config.frame, self.station.info.max_mean_dbfs)
+
+    def at_backoff(self, backoff_db: float) -> "Bench":
+        """With the same station, for plain frames at another power."""
+        other = replace(self, config=load_config(self.config, {"frame.backoff_db": backoff_db}))
+        other.station = self.station
+        return other
 
     def seed(self, *keys: Key) -> int:
         """Different keys give unrelated seeds, which is what keeps training and evaluation apart."""

@@ -14,7 +14,7 @@ from testbed.captures.files import write_whole
 from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband
 from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payload_span, sounding_symbols, waveform_of
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.payload import block_layout, payload_of
@@ -40,7 +40,11 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
     """The data set's README describes each."""
     arrays, plan = {"waveform": waveform_of(request)}, numerology(request.frame)
     if not isinstance(request, RawWaveform):
-        arrays |= {"symbol_starts": plan.windows[TRAINING_SYMBOLS:], "amplitude": np.array(plan.amplitude)}
+        factor, drive_db = request.frame.oversampling, request.drive_db if isinstance(request, CodedFrames) else 0.0
+        arrays |= {
+            "symbol_starts": plan.windows[TRAINING_SYMBOLS:] * factor,
+            "amplitude": np.array(plan.amplitude * factor**0.5 * 10 ** (drive_db / 20)),
+        }
     if isinstance(request, Sounding):
         grid = np.pad(sounding_symbols(request), [(request.first_user, 0), (0, 0), (0, 0)])
         arrays |= {"grid": grid, "is_pilot": is_sounding_pilot(request)}
@@ -66,15 +70,16 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
 
 def _annotations(capture: Capture, request: CodedFrames | Sounding | None) -> list[dict[str, Any]]:
     """Where the receiver finds each frame. Recording starts anywhere in the period that the transmitter repeats."""
-    if request is None or (located := locate(without_dc(capture.samples), request)) is None:
+    if request is None or (located := locate(baseband(capture.samples, request.frame), request)) is None:
         return []
+    factor = request.frame.oversampling
     return [
         {
-            "core:sample_start": (first := max(0, round(start))),
-            "core:sample_count": min(request.frame.length, capture.integers.shape[1] - first),
+            "core:sample_start": (first := max(0, round(start * factor))),
+            "core:sample_count": min(request.frame.radio_length, capture.integers.shape[1] - first),
             "core:label": "frame",
             "testbed:frame_index": index,
-            "testbed:cfo_hz": round(located.timing.offset * capture.settings.sample_rate_hz, 2),
+            "testbed:cfo_hz": round(located.timing.offset * capture.settings.sample_rate_hz / factor, 2),
         }
         for start, index in zip(
             located.timing.starts[located.found].tolist(), located.indices[located.found].tolist(), strict=True

@@ -23,6 +23,7 @@ from testbed.radio.interrupts import uninterrupted
 from testbed.radio.rig import open_devices
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, capture_length, open_local_station
 from testbed.radio.waveform.framing import waveform_of
+from testbed.radio.waveform.signals import decibels, power
 
 Answer = tuple[Reply, Array | None]
 
@@ -65,6 +66,13 @@ def _require_allowed(config: Config, request: Request, frequency_hz: float, samp
             f"The radio host allows a peak of {limits.max_peak:g} "
             f"(link.limits.max_peak), not {peak:.3g}. Back off further."
         )
+    if limits.max_mean_dbfs < 0:
+        mean_dbfs = decibels(power(waveform_of(request)).mean(axis=1).max())
+        if mean_dbfs > limits.max_mean_dbfs:
+            raise ConfigError(
+                f"The radio host allows a mean power of {limits.max_mean_dbfs:g} dBFS "
+                f"(link.limits.max_mean_dbfs), not {mean_dbfs:.1f} dBFS. Back off further."
+            )
 
 
 def _settings(config: Config) -> dict[str, Any]:
@@ -83,6 +91,7 @@ class StationService:
             config = with_array(load_config(config, {"seed": hello.seed}), hello.users, hello.antennas)
         self._config, support = config, RadioSupport(config.link, resources)
         self._station = resources.enter_context(open_local_station(config.radio, config.sim, config.seed, support))
+        self._station.info = self._station.info.model_copy(update={"max_mean_dbfs": config.link.limits.max_mean_dbfs})
         self.welcome = Welcome(station=self._station.info, settings=settings | support.host_settings)
 
     def answer(self, call: Call) -> Answer:

@@ -76,14 +76,14 @@ def _measure(station: Station, request: Request) -> Capture:
 
 def _measure_while_watched(station: Station, config: Config, feed: Feed, seeds: Iterator[int]) -> None:
     """Also returns when an automatic receive gain has stopped fitting, since a fresh station finds it anew."""
-    count = max(_MIN_FRAMES, _SAMPLES // config.frame.length)
+    count = max(_MIN_FRAMES, _SAMPLES // config.frame.radio_length)
     may_find_gain = config.link.address or config.radio.receivers[0].finds_gain
     opened_at, idle_at, verdicts = time.monotonic(), -math.inf, set()
     while feed.wait_for_viewer(_HOLD_S):
         now = time.monotonic()
         try:
             if now - idle_at > _IDLE_INTERVAL_S:
-                idle, idle_at = _measure(station, silence(_SAMPLES, next(seeds))).samples[0], now
+                idle, idle_at = _measure(station, silence(_SAMPLES, next(seeds), config.frame)).samples[0], now
             request = qam_frames(config, count, next(seeds))
             state = _describe(_measure(station, request), idle, config, station.info)
         except RejectedCapture as error:

@@ -43,7 +43,9 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
     if problems.keys() & {OVERDRIVEN, TOO_LOW}:
         return problems
     problems |= dict(
-        _faults(figures, config) if figures["frames_found"] else _absence(figures, sample_rate_hz, bool(problems))
+        _faults(figures, config)
+        if figures["frames_found"]
+        else _absence(figures, sample_rate_hz, config.frame.oversampling, bool(problems))
     )
     if not problems and figures["block_error_rate"] > _MAX_BLOCK_ERROR_RATE:
         if figures["evm_db"] > 3 - figures["snr_db"]:
@@ -75,7 +77,9 @@ def _interference(figures: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _absence(figures: dict[str, Any], sample_rate_hz: float, explained: bool) -> Iterator[tuple[str, str]]:
+def _absence(
+    figures: dict[str, Any], sample_rate_hz: float, oversampling: int, explained: bool
+) -> Iterator[tuple[str, str]]:
     if figures["mirrored"]:
         yield (
             "IQ swapped",
@@ -85,8 +89,8 @@ def _absence(figures: dict[str, Any], sample_rate_hz: float, explained: bool) ->
         yield (
             "offset out of range",
             f"The carriers differ by {figures['cfo_hz'] / 1e3:+.0f} kHz, and the receiver "
-            f"searches ±{0.15 * sample_rate_hz / 1e3:.0f} kHz. "
-            f"Raise radio.sample_rate_hz to {abs(figures['cfo_hz']) / 0.08:.2g}, "
+            f"searches ±{0.15 * sample_rate_hz / oversampling / 1e3:.0f} kHz. "
+            f"Raise radio.sample_rate_hz to {oversampling * abs(figures['cfo_hz']) / 0.08:.2g}, "
             "lower the frequency, or share a reference clock.",
         )
     elif figures["rise_db"] > 3:

@@ -14,6 +14,7 @@ from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking.advice import advise, advise_on_levels
+from testbed.experiments.checking.signal_figures import has_multipath, pooled_emissions, signal_figures
 from testbed.experiments.comparison.error_counting import Tally
 from testbed.experiments.comparison.transceiving import outcomes_of
 from testbed.experiments.frames import qam_frames
@@ -21,8 +22,9 @@ from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio import diagnosis
 from testbed.radio.integrity import clipped_shares
 from testbed.radio.station import CLIPPING, RejectedCapture, share_a_clock, short_sounding
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband
 from testbed.radio.waveform.levels import levels_of, rounding_noise
+from testbed.radio.waveform.oversampling import decimated
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.radio.waveform.signals import decibels, mean_power, power
 from testbed.radio.waveform.sounding import receive_sounding
@@ -31,6 +33,7 @@ from testbed.run_files.progress import say
 
 IDLE_SAMPLES = 2**17
 
+_USUAL_FRAME = FrameFormat()
 _FRAMES = 100
 _MAX_SAMPLES = 2**20
 _MAX_USERS = 64
@@ -42,7 +45,7 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 
 
 def frame_count(frame: FrameFormat) -> int:
-    return max(2, min(_FRAMES, _MAX_SAMPLES // frame.length))
+    return max(2, min(_FRAMES, _MAX_SAMPLES // frame.radio_length))
 
 
 def array_soundings(users: int, in_step: bool, antennas: int, **options: Any) -> list[Sounding]:
@@ -64,15 +67,22 @@ def clipped_capture(error: RejectedCapture) -> Capture:
 def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
     radio, antennas = config.radio, config.radio.receive_channels
     soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
-    return list(map(PlannedRequest, (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES), *soundings)))
+    return list(
+        map(
+            PlannedRequest,
+            (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES, like=config.frame), *soundings),
+        )
+    )
 
 
 def planned_diagnosis(config: Config) -> list[PlannedRequest]:
     return [replace(each, dropped=each.count) for each in planned_requests(config, Inputs())]
 
 
-def silence(samples: int, seed: int = 0) -> RawWaveform:
-    return RawWaveform(samples=np.zeros(samples, np.complex64), seed=seed)
+def silence(samples: int, seed: int = 0, like: FrameFormat = _USUAL_FRAME) -> RawWaveform:
+    """The simulator's noise depends on the oversampling, and a station's first probes on the back-off too."""
+    frame = FrameFormat(oversampling=like.oversampling, backoff_db=like.backoff_db)
+    return RawWaveform(samples=np.zeros(samples, np.complex64), frame=frame, seed=seed)
 
 
 def _measure(bench: Bench, request: Request, keep_as: str | None) -> Capture:
@@ -95,7 +105,7 @@ def run(bench: Bench, keeps: bool = True) -> dict[str, Any]:
         return _measure(bench, request, name if keeps else None)
 
     request = qam_frames(config, frame_count(config.frame), bench.seed("check"))
-    capture, idle = measure(request, "frames"), measure(silence(IDLE_SAMPLES, bench.seed("idle")), "idle")
+    capture, idle = measure(request, "frames"), measure(silence(IDLE_SAMPLES, bench.seed("idle"), config.frame), "idle")
     results, reception = link_figures(capture, idle.samples[0], config, bench.station.info.max_clipped_share)
     if reception:
         results |= _array(bench, measure, len(capture.samples), results["frames_found"] < request.count)
@@ -124,7 +134,7 @@ def _problems_in(capture: Capture, config: Config) -> dict[str, str]:
         return advise(link_figures(capture, None, config, limit)[0], config, capture.settings.sample_rate_hz)
     # Without coded frames, only the levels can be judged.
     figures = _converter(capture, limit) | {"evm_db": None, "interference_db": None}
-    if isinstance(request, Sounding) and (located := locate(without_dc(capture.samples), request)):
+    if isinstance(request, Sounding) and (located := locate(baseband(capture.samples, request.frame), request)):
         levels = levels_of(capture, located)
         figures["evm_db"] = decibels((levels.noise + levels.distortion) / levels.signal)
         figures["interference_db"] = decibels(levels.interference / levels.signal)
@@ -144,14 +154,15 @@ def _converter(capture: Capture, max_clipped_share: float) -> dict[str, Any]:
 
 def _silence(capture: Capture, idle: Array) -> dict[str, Any]:
     settings, rounding = capture.settings, rounding_noise(capture.settings.converter_bits)
-    interference = diagnosis.find_interference(idle, rounding)
-    heard, quiet = (max(mean_power(without_dc(each)), rounding) for each in (capture.samples[0], idle))
+    frame = capture.request.frame
+    interference = diagnosis.find_interference(decimated(idle, frame.oversampling), rounding)
+    heard, quiet = (max(mean_power(baseband(each, frame)), rounding) for each in (capture.samples[0], idle))
     return {
         "rise_db": decibels(heard / quiet),
         "interference_db": interference and decibels(interference.power / max(heard - quiet, 1e-3 * heard)),
         "interference_offset_hz": interference
         and interference.frequency
-        and interference.frequency * settings.sample_rate_hz + settings.retune_hz,
+        and interference.frequency * settings.sample_rate_hz / frame.oversampling + settings.retune_hz,
     }
 
 
@@ -176,6 +187,8 @@ def link_figures(
         },
     }
     results |= _quality(capture, request, reception) if reception else _why_none(capture, request)
+    found = [reception] if reception else []
+    results |= signal_figures(request, rate, pooled_emissions(found), bool(found) and has_multipath(found))
     if idle is not None:
         results |= _silence(capture, idle)
         results["plots"]["idle_db"] = (10 * np.log10(diagnosis.spectrum(idle)[1])).tolist()
@@ -188,7 +201,10 @@ def link_figures(
 
 
 def _quality(capture: Capture, request: CodedFrames, reception: Reception) -> dict[str, Any]:
-    rate, echoes = capture.settings.sample_rate_hz, diagnosis.echoes(capture.samples, reception, request)
+    rate, echoes = (
+        capture.settings.sample_rate_hz / request.frame.oversampling,
+        diagnosis.echoes(capture.samples, reception, request),
+    )
     levels = levels_of(capture, reception)
     return {
         "snr_db": levels.snr_db,
@@ -222,7 +238,7 @@ def _array(
     for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
         capture = measure(request, f"array-user{request.first_user:02d}" if request.first_user else "array")
         try:
-            sounded = receive_sounding(capture.samples, request)
+            sounded = receive_sounding(decimated(capture.samples, request.frame.oversampling), request)
             used = sounded.reference[0, 0] != 0
             noise = np.maximum(sounded.noise_power, rounding_noise(capture.settings.converter_bits))
             rows.append(power(sounded.reference[..., used]).mean(axis=-1) / noise)

@@ -15,15 +15,17 @@ from testbed.experiments.comparison import contenders, link_levels
 from testbed.experiments.comparison.error_counting import Effort, Tally, Unit
 from testbed.experiments.comparison.error_curves import curve_problems, summarise
 from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, gain_backoff_for, measure_link
+from testbed.experiments.comparison.signals import by_signal, limit_problems, measure_signals, signal_captures
 from testbed.experiments.comparison.sweep import Sweep, Trial
 from testbed.experiments.comparison.transceiving import outcomes_of
+from testbed.experiments.drives import within_limit
 from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.experiments.training import train
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.counting import DECODERS
 from testbed.models.threshold import threshold_snr_db
 from testbed.models.transceiver.chain import Transceiver
-from testbed.radio.waveform.levels import levels_of, levels_without_frames
+from testbed.radio.waveform.levels import Levels, levels_of, levels_without_frames
 from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import decibels
 
@@ -40,10 +42,10 @@ def prepare(config: Config, inputs: Inputs) -> Config:
 def run(bench: Bench) -> dict[str, Any]:
     config = bench.config
     contenders.check(bench)
-    problems = check.diagnose(bench)
+    problems = check.diagnose(within_limit(bench))
     link = _link(bench, "before training")
     highest = max(config.compare.snr_db or [-np.inf])
-    if highest > link.levels.snr_db + link.tolerance_db:
+    if not bench.limit and highest > link.levels.snr_db + link.tolerance_db:
         raise ConfigError(
             f"compare.snr_db asks for {highest:g} dB, but the link has {link.levels.snr_db:.1f} dB. "
             "Remove the higher points, or improve the link."
@@ -65,17 +67,25 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
     occasion = "before evaluation" if _trains(config) else "before training"
     link = _link(bench, occasion)
     effort, levels = effort_for(config, link.unit), link.levels
-    sweep = Sweep(_trial(bench, transceivers, link, occasion, effort), effort, bench.folder.once)
+    signals = measure_signals(bench, transceivers, effort.frames)
+    # Under a limit, each setup has its own signal level against the link's one noise.
+    own = {name: replace(levels, signal=each.level) for name, each in signals.items() if bench.limit}
+    sweep = Sweep(_trial(bench, transceivers, link, occasion, effort, own), effort, bench.folder.once)
     if settings.snr_db:
         curves = sweep.at_points(names, settings.snr_db)
     else:
         start_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code)
-        curves = sweep.to_crossings(names, start_db, levels.snr_db)
+        curves = sweep.to_crossings(names, start_db, max(each.snr_db for each in [*own.values()] or [levels]))
     curves, is_distorted = {name: curves[name] for name in names}, levels.distortion > _LEAST_DISTORTION * levels.noise
+    snrs_db = {name: own.get(name, levels).snr_db for name in names if signals[name].is_ranked}
+    setups = summarise(curves, effort, config.seed, snrs_db if bench.limit else None)
     return {
-        "setups": summarise(curves, effort, config.seed),
-        "problems": dict(curve_problems(curves, effort, link.tolerance_db)),
+        "setups": {
+            name: signals[name].figures | setup | _margin(setup, snrs_db.get(name)) for name, setup in setups.items()
+        },
+        "problems": dict(curve_problems(curves, effort, link.tolerance_db)) | limit_problems(signals, settings.aclr_db),
         "compare": {
+            "aclr_db": settings.aclr_db,
             "sweep": settings.sweep,
             "decoder": f"{DECODERS[config.autoencoder.decoder]}, at most {config.autoencoder.iterations} iterations"
             + (", with IDD" if config.autoencoder.idd else "")
@@ -85,6 +95,17 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
             "unit_of_chance": link.unit,
             "frames_per_capture": effort.frames,
         },
+    }
+
+
+def _margin(setup: dict[str, Any], link_snr_db: float | None) -> dict[str, Any]:
+    """How far the noise may rise above the link's own."""
+    required_db, interval_db = setup["required_snr_db"], setup["required_snr_interval_db"]
+    if link_snr_db is None or required_db is None:
+        return {"margin_db": None, "margin_interval_db": None}
+    return {
+        "margin_db": link_snr_db - required_db,
+        "margin_interval_db": interval_db and [link_snr_db - each for each in reversed(interval_db)],
     }
 
 
@@ -101,7 +122,8 @@ def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]
     for sends in {
         "qam" if SETUPS[name].sends == "qam" else name: SETUPS[name].sends for name in settings.setups
     }.values():
-        yield PlannedRequest(qam_frames(config, effort.frames), count, count - stored, sends == "samples")
+        total = count + signal_captures(config)
+        yield PlannedRequest(qam_frames(config, effort.frames), total, total - stored, sends == "samples")
     rounds = (1 + _trains(config) + (settings.sweep == "gain")) * link_levels.level_rounds(config, unit)
     levelling = rounds * link_levels.LEVEL_CAPTURES
     yield PlannedRequest(qam_frames(config, link_levels.LEVEL_FRAMES), levelling, dropped=levelling)
@@ -116,26 +138,28 @@ def _trains(config: Config) -> bool:
 
 
 def _link(bench: Bench, occasion: str) -> LinkLevels:
-    if (link := measure_link(bench, occasion)) is None:
+    if (link := measure_link(within_limit(bench), occasion)) is None:
         raise RadioError(NO_FRAMES)
     return link
 
 
 def _trial(
-    bench: Bench, transceivers: Mapping[str, Transceiver], link: LinkLevels, occasion: str, effort: Effort
+    bench: Bench,
+    transceivers: Mapping[str, Transceiver],
+    link: LinkLevels,
+    occasion: str,
+    effort: Effort,
+    own: Mapping[str, Levels],
 ) -> Trial:
     config, by_gain = bench.config, bench.config.compare.sweep == "gain"
     backoff_for = cache(partial(gain_backoff_for, bench, occasion, link))
 
     def trial(snr_db: float, turn: int, tallies: Mapping[str, Tally]) -> None:
-        added, backoff_db = (0.0, backoff_for(snr_db)) if by_gain else (link.levels.noise_to_reach(snr_db), 0.0)
+        backoff_db = backoff_for(snr_db) if by_gain else 0.0
         # Setups that send the same signal share a capture. All share payloads and added noise, so
         # differences are paired.
-        senders: dict[str, list[str]] = {}
-        for name in tallies:
-            senders.setdefault(transceivers[name].modulator.sha256, []).append(name)
         key, keep = ("evaluation", f"{snr_db:.3f}", turn), turn == 0 or config.output.keep_captures == "all"
-        turns, seed = list(senders.values())[:: -1 if turn % 2 else 1], bench.seed(*key)
+        turns, seed = by_signal(transceivers, tallies)[:: -1 if turn % 2 else 1], bench.seed(*key)
         requests = [
             bench.frames(transceivers[names[0]].modulator, effort.frames, seed, gain_backoff_db=backoff_db)
             for names in turns
@@ -144,9 +168,13 @@ def _trial(
         for names, request, capture in zip(
             turns, requests, bench.measure_each(zip(requests, kept_as, strict=True)), strict=True
         ):
+            added = 0.0 if by_gain else own.get(names[0], link.levels).noise_to_reach(snr_db)
             reception = receive(with_noise(capture.samples, added, bench.seed("added noise", *key)), request)
             outcomes = outcomes_of(reception, request, [transceivers[name] for name in names], config)
-            levels = levels_of(capture, reception) if reception else levels_without_frames(capture, link.levels)
+            # A margin is a ratio of noise powers, so there the signal's level must not vary by measurement.
+            levels = own.get(names[0]) or (
+                levels_of(capture, reception) if reception else levels_without_frames(capture, link.levels)
+            )
             gains = {"gain_backoff_db": backoff_db, "tx_gain_db": capture.settings.transmitters[0]["gain_db"][0]}
             for name, outcome in zip(names, outcomes, strict=True):
                 tallies[name].count(outcome, replace(levels, noise=levels.noise + added))

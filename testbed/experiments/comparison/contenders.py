@@ -8,6 +8,7 @@ from testbed.captures.recordings.constellations import read_constellation
 from testbed.config.loading import load_config, with_defaults
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs
+from testbed.experiments.drives import at_best_drive
 from testbed.experiments.training.checks import dry_run, named_setup
 from testbed.experiments.training.train import train_setup
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, register_setup
@@ -97,4 +98,5 @@ def obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
 
     model, summary = load_trained(bench.config, path)
     save_setup(bench.folder.weights(name), model, summary)
-    return model.transceiver(bench.config.autoencoder.decoder), summary
+    transceiver, drive = at_best_drive(bench, name, model.transceiver(bench.config.autoencoder.decoder))
+    return transceiver, summary | drive

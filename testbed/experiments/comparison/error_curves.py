@@ -1,6 +1,6 @@
 """From the counts at each SNR to curves, required SNRs and paired gains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,30 @@ from testbed.models.crossing import Crossing, Curve, drawn_crossing
 _DRAWS = 2000
 
 
-def summarise(curves: Curves, effort: Effort, seed: int) -> dict[str, dict[str, Any]]:
-    """Each setup's curve, its required SNR, and its gain over each other setup."""
+def summarise(
+    curves: Curves, effort: Effort, seed: int, offsets_db: Mapping[str, float] | None = None
+) -> dict[str, dict[str, Any]]:
+    """Each setup's curve, its required SNR, and its gain over each other setup.
+
+    With `offsets_db`, only the setups named there are ranked, and each gains by its offset too.
+    """
     crossings = {name: _crossing(curve, effort, seed, index) for index, (name, curve) in enumerate(curves.items())}
     crossed = {name: each for name, each in crossings.items() if not np.isnan(each.snr_db)}
+    offsets_db = dict.fromkeys(crossed, 0.0) if offsets_db is None else offsets_db
+    ranked = {
+        name: Crossing(each.snr_db - offsets_db[name], each.draws - offsets_db[name])
+        for name, each in crossed.items()
+        if name in offsets_db
+    }
     return {
         name: {
             "curve": [_row(asked_db, tally, effort) for asked_db, tally in _in_order(curve).items()],
             "required_snr_db": crossed[name].snr_db if name in crossed else None,
             "required_snr_interval_db": crossed[name].interval() if name in crossed else None,
             "gain_over": {
-                other: {"db": (gain := crossed[other] - crossed[name]).snr_db, "interval_db": gain.interval()}
-                for other in crossed
-                if name in crossed and other != name
+                other: {"db": (gain := ranked[other] - ranked[name]).snr_db, "interval_db": gain.interval()}
+                for other in ranked
+                if name in ranked and other != name
             },
         }
         for name, curve in curves.items()

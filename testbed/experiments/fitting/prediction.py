@@ -56,7 +56,7 @@ def predicted_errors(bench: Bench, model: ChannelModel, captures: list[Capture],
     for index, capture in enumerate(captures):
         request = frames_request(capture)
         period = model.sample(waveform_of(request).reshape(request.count, -1), seed=index).ravel()
-        samples = np.resize(np.roll(period, request.frame.length // 2), (1, capture_length(request)))
+        samples = np.resize(np.roll(period, request.frame.radio_length // 2), (1, capture_length(request)))
         # The model's noise holds the real converter's rounding already, so this one is as fine as can be.
         scale = _GENERATED_RMS / (mean_power(samples) + 1e-30) ** 0.5
         settings = capture.settings.model_copy(update={"converter_bits": 16})

@@ -12,6 +12,7 @@ from testbed.experiments.bench import Bench
 from testbed.experiments.frames import all_found_in
 from testbed.experiments.training.loop import TrainingLoop
 from testbed.experiments.training.sources import Source
+from testbed.models.amplifier.drive_search import EmissionLimit
 from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
 from testbed.models.autoencoder.methods import require_trainable, trainers_of
 from testbed.models.autoencoder.offline import losses_in_white_noise
@@ -34,10 +35,10 @@ def new_model(config: Config, name: str) -> Autoencoder:
     return model.to(choose_device(config.training.device))
 
 
-def _new_plan(config: Config, name: str, antennas: int) -> TrainingPlan:
+def _new_plan(config: Config, name: str, antennas: int, limit: EmissionLimit | None = None) -> TrainingPlan:
     model, recipe = new_model(config, name), SETUPS[name].recipe(config.design)
     plan = TrainingPlan(
-        model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas
+        model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas, limit
     )
     # Lazy layers get their weights in their first call.
     _bmi_in_white_noise(plan)
@@ -67,7 +68,7 @@ def require_learning(config: Config, name: str, antennas: int) -> None:
 
 
 def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
-    plan = _new_plan(bench.config, name, source.antennas)
+    plan = _new_plan(bench.config, name, source.antennas, bench.limit)
     model, trainers, untrained_bmi = (
         plan.model,
         trainers_of(str(SETUPS[name].trained_by), plan),

@@ -10,6 +10,7 @@ from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
+from testbed.experiments.drives import at_best_drive, within_limit
 from testbed.experiments.frames import all_found_in, qam_frames
 from testbed.experiments.training.checks import dry_run, named_setup, untrained
 from testbed.experiments.training.sources import Source, open_source
@@ -36,6 +37,8 @@ def prepare(config: Config, inputs: Inputs) -> Config:
             f"{config.training.setup} must send its own trials, so it cannot use --captures. "
             "Train `wgan` on them, or leave the option out."
         )
+    if inputs.captures and config.compare.aclr_db is not None:
+        raise ConfigError("compare.aclr_db needs a station to confirm each drive. Remove it, or leave out --captures.")
     return config
 
 
@@ -43,7 +46,7 @@ def run(bench: Bench) -> dict[str, Any]:
     name = bench.config.training.setup
     source = open_source(bench, name)
     dry_run(bench, name, source.antennas)
-    problems = check.diagnose(bench, source.example)
+    problems = check.diagnose(within_limit(bench), source.example)
     transceiver, summary = train_setup(bench, name)
     fixed = {key: summary[key] for key in ("constellation", "tx_updates", "airtime_s", "bmi")}
     seconds = decoding_seconds(bench.config, {name: transceiver}, source.antennas)
@@ -78,8 +81,8 @@ def decoding_seconds(config: Config, transceivers: Mapping[str, Transceiver], an
 def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     config, source = bench.config, open_source(bench, name)
     if not SETUPS[name].trained_by:
-        transceiver = untrained(config, name)
-        return transceiver, {"tx_updates": 0} | _score(bench, transceiver, source)
+        transceiver, drive = at_best_drive(bench, name, untrained(config, name))
+        return transceiver, {"tx_updates": 0} | drive | _score(bench, transceiver, source)
 
     from testbed.experiments.training.learning import learn, predicted_bmi, weight_count
     from testbed.run_files.weights import save_setup
@@ -90,11 +93,12 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     transceiver = model.transceiver(config.autoencoder.decoder)
     summary |= {"weights": weight_count(model)} | _describe(config, transceiver, source)
     save_setup(bench.folder.weights(name), model, summary)
+    transceiver, drive = at_best_drive(bench, name, transceiver)
     summary |= _score(bench, transceiver, source)
     if summary["bmi"] is None:
         summary |= {"bmi": predicted_bmi(summary), "bmi_snr_db": config.training_snr_db, "bmi_is_predicted": True}
     save_setup(bench.folder.weights(name), model, summary)
-    return transceiver, summary
+    return transceiver, summary | drive
 
 
 def _describe(config: Config, transceiver: Transceiver, source: Source) -> dict[str, Any]:

@@ -1,0 +1,152 @@
+"""Choosing the next drive to probe, so that the emission limit is approached from below."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from testbed.captures.request import CodeFormat, FrameFormat
+from testbed.captures.schema import Array
+from testbed.models.threshold import qam_bmi, threshold_snr_db
+from testbed.radio.waveform.emissions import MIN_OCCUPIED_SHARE, Emissions
+from testbed.radio.waveform.signals import decibels
+
+MOST_PROBES = 40
+# Where a search begins, unless frame.backoff_db is more.
+FIRST_BACKOFF_DB = 24.0
+
+_DEEPEST_BACKOFF_DB = 40.0
+# A step allows for the ACLR to fall by this many decibels for each of drive. A smooth amplifier's falls by 2 to 4.
+_STEEPEST_FALL = 8.0
+_LEAST_STEP_DB, _LONGEST_STEP_DB = 0.1, 2.0
+# Changes in a probe's figures that are more than chance.
+_CLEAR_DB = 0.3
+# From the top of a waterfall to a block error rate of 0.01.
+_WATERFALL_DB = 0.5
+
+Bound = Literal["emissions", "distortion", "converter", "radio host"]
+
+
+def needed_bmi(bits_per_symbol: int, code: CodeFormat) -> float:
+    """About the BMI at which the code loses one block in a hundred."""
+    return qam_bmi(bits_per_symbol, threshold_snr_db(bits_per_symbol, code) + _WATERFALL_DB)
+
+
+@dataclass(frozen=True)
+class EmissionLimit:
+    aclr_db: float
+    frame: FrameFormat
+    max_mean_dbfs: float = 0.0
+    """The station's own cap."""
+
+    @property
+    def first_drive_db(self) -> float:
+        return min(self.frame.backoff_db - FIRST_BACKOFF_DB, 0.0, self.highest_drive_db)
+
+    @property
+    def highest_drive_db(self) -> float:
+        """A little below the cap, since the power of a table's frames varies with their payload."""
+        return self.max_mean_dbfs + self.frame.backoff_db - _LEAST_STEP_DB
+
+    def room_db(self, emissions: Emissions) -> float:
+        """How far the emissions are surely within the tighter of the two rules. Negative if they may break one."""
+        spill_db = decibels((1 - MIN_OCCUPIED_SHARE) / max(1 - emissions.occupied_share, 1e-9))
+        return min(emissions.assured_aclr_db - self.aclr_db, _STEEPEST_FALL * spill_db)
+
+
+@dataclass(frozen=True)
+class Probe:
+    drive_db: float
+    aclr_db: float
+    room_db: float
+    is_limited_by_noise: bool
+    headroom_db: float
+    """Of its highest I or Q value, below full scale."""
+    margin_db: float | None = None
+    """An estimate, where one was made and the link could carry the code."""
+
+    @classmethod
+    def of(
+        cls, limit: EmissionLimit, drive_db: float, emissions: Emissions, sent: Array, margin_db: float | None = None
+    ) -> "Probe":
+        headroom_db = -decibels(float(np.abs(sent.view(np.float32)).max()) ** 2)
+        return cls(
+            drive_db, emissions.aclr_db, limit.room_db(emissions), emissions.is_limited_by_noise, headroom_db, margin_db
+        )
+
+
+@dataclass
+class DriveSearch:
+    limit: EmissionLimit
+    start_db: float
+    room_db: tuple[float, float]
+    """The least room that passes, and the most that ends the search."""
+    ceiling_db: float = np.inf
+    probes: list[Probe] = field(default_factory=list)
+
+    def _passes(self, probe: Probe) -> bool:
+        return probe.room_db >= self.room_db[0]
+
+    @property
+    def best(self) -> Probe | None:
+        """The highest that passed, unless distortion makes a lower one clearly better."""
+        passed = sorted(filter(self._passes, self.probes), key=lambda each: -each.drive_db)
+        strongest = max(passed, key=_margin_of, default=None)
+        return strongest and (strongest if _margin_of(strongest) > _margin_of(passed[0]) + 0.1 else passed[0])
+
+    @property
+    def cleanest(self) -> Probe:
+        return max(self.probes, key=lambda each: each.room_db)
+
+    @property
+    def bound(self) -> Bound:
+        """What keeps `best` from being higher."""
+        best = self.best
+        if best and any(self._passes(each) and each.drive_db > best.drive_db for each in self.probes):
+            return "distortion"
+        if best and best.drive_db > self.limit.highest_drive_db - _LEAST_STEP_DB:
+            return "radio host"
+        return "converter" if best and best.headroom_db < _LEAST_STEP_DB else "emissions"
+
+    def next_drive_db(self) -> float | None:
+        """None once there is nothing more to try."""
+        highest_db = min(self.ceiling_db, self.limit.highest_drive_db)
+        if not self.probes:
+            return round(min(self.start_db, highest_db), 3)
+        probes = sorted(self.probes, key=lambda each: each.drive_db)
+        wish = self._climb(probes) if any(map(self._passes, probes)) else self._look_for_room(probes)
+        if wish is None or len(probes) >= MOST_PROBES:
+            return None
+        wish = max(min(wish, highest_db), self.limit.frame.backoff_db - _DEEPEST_BACKOFF_DB)
+        return None if any(abs(wish - each.drive_db) < _LEAST_STEP_DB / 4 for each in probes) else round(wish, 3)
+
+    def _step_up(self, probe: Probe) -> float:
+        step_db = np.clip(abs(probe.room_db - self.room_db[0]) / _STEEPEST_FALL, _LEAST_STEP_DB, _LONGEST_STEP_DB)
+        return probe.drive_db + min(float(step_db), probe.headroom_db)
+
+    def _climb(self, probes: list[Probe]) -> float | None:
+        *_, top = filter(self._passes, probes)
+        if top.room_db <= self.room_db[1] or _margin_of(top) < max(map(_margin_of, probes)) - _CLEAR_DB:
+            return None
+        if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:
+            return self._step_up(top)
+        share = (top.room_db - np.mean(self.room_db)) / (top.room_db - above.room_db)
+        return top.drive_db + float(share) * (above.drive_db - top.drive_db)
+
+    def _look_for_room(self, probes: list[Probe]) -> float | None:
+        """Down, as long as that helps. But a higher drive rises out of the noise, or suits a fixed predistorter."""
+        lowest, top, cleanest = probes[0], probes[-1], self.cleanest
+        if lowest is cleanest and not lowest.is_limited_by_noise:
+            if len(probes) == 1 or lowest.room_db > probes[1].room_db + _CLEAR_DB * (
+                probes[1].drive_db - lowest.drive_db
+            ):
+                return lowest.drive_db - float(np.clip((self.room_db[1] - lowest.room_db) / 2, _LEAST_STEP_DB, 3))
+        if top.room_db < cleanest.room_db - _CLEAR_DB:
+            return None
+        # Without a limit, a setup would send at a drive of 0. Beyond that it must be clearly on its way to passing.
+        is_improving = top is cleanest and top.room_db > lowest.room_db + 1 and not top.is_limited_by_noise
+        return self._step_up(top) if is_improving else min(self._step_up(top), 0.0)
+
+
+def _margin_of(probe: Probe) -> float:
+    return -np.inf if probe.margin_db is None else probe.margin_db
