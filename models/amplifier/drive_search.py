@@ -1,6 +1,7 @@
 """Choosing the next drive to probe, so that the emission limit is approached from below."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -11,13 +12,13 @@ from testbed.models.threshold import qam_bmi, threshold_snr_db
 from testbed.radio.waveform.emissions import MIN_OCCUPIED_SHARE, Emissions
 from testbed.radio.waveform.signals import decibels
 
-MOST_PROBES = 40
+MOST_PROBES, PROBE_FRAMES = 40, 16
 # Where a search begins, unless frame.backoff_db is more.
 FIRST_BACKOFF_DB = 24.0
 
 _DEEPEST_BACKOFF_DB = 40.0
 # A step allows for the ACLR to fall by this many decibels for each of drive. A smooth amplifier's falls by 2 to 4.
-_STEEPEST_FALL = 8.0
+_STEEPEST_FALL = 7.0
 _LEAST_STEP_DB, _LONGEST_STEP_DB = 0.1, 2.0
 # Changes in a probe's figures that are more than chance.
 _CLEAR_DB = 0.3
@@ -27,6 +28,7 @@ _WATERFALL_DB = 0.5
 Bound = Literal["emissions", "distortion", "converter", "radio host"]
 
 
+@cache
 def needed_bmi(bits_per_symbol: int, code: CodeFormat) -> float:
     """About the BMI at which the code loses one block in a hundred."""
     return qam_bmi(bits_per_symbol, threshold_snr_db(bits_per_symbol, code) + _WATERFALL_DB)
@@ -83,6 +85,7 @@ class DriveSearch:
     """The least room that passes, and the most that ends the search."""
     ceiling_db: float = np.inf
     probes: list[Probe] = field(default_factory=list)
+    least_step_db: float = 0.25
 
     def _passes(self, probe: Probe) -> bool:
         return probe.room_db >= self.room_db[0]
@@ -118,10 +121,11 @@ class DriveSearch:
         if wish is None or len(probes) >= MOST_PROBES:
             return None
         wish = max(min(wish, highest_db), self.limit.frame.backoff_db - _DEEPEST_BACKOFF_DB)
-        return None if any(abs(wish - each.drive_db) < _LEAST_STEP_DB / 4 for each in probes) else round(wish, 3)
+        return None if any(abs(wish - each.drive_db) < _LEAST_STEP_DB / 10 for each in probes) else round(wish, 3)
 
     def _step_up(self, probe: Probe) -> float:
-        step_db = np.clip(abs(probe.room_db - self.room_db[0]) / _STEEPEST_FALL, _LEAST_STEP_DB, _LONGEST_STEP_DB)
+        room_db = abs(probe.room_db - self.room_db[0])
+        step_db = np.clip(room_db / _STEEPEST_FALL, self.least_step_db, _LONGEST_STEP_DB)
         return probe.drive_db + min(float(step_db), probe.headroom_db)
 
     def _climb(self, probes: list[Probe]) -> float | None:
@@ -130,17 +134,17 @@ class DriveSearch:
             return None
         if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:
             return self._step_up(top)
+        if above.drive_db - top.drive_db < _LEAST_STEP_DB / 2:
+            return None
         share = (top.room_db - np.mean(self.room_db)) / (top.room_db - above.room_db)
         return top.drive_db + float(share) * (above.drive_db - top.drive_db)
 
     def _look_for_room(self, probes: list[Probe]) -> float | None:
         """Down, as long as that helps. But a higher drive rises out of the noise, or suits a fixed predistorter."""
         lowest, top, cleanest = probes[0], probes[-1], self.cleanest
-        if lowest is cleanest and not lowest.is_limited_by_noise:
-            if len(probes) == 1 or lowest.room_db > probes[1].room_db + _CLEAR_DB * (
-                probes[1].drive_db - lowest.drive_db
-            ):
-                return lowest.drive_db - float(np.clip((self.room_db[1] - lowest.room_db) / 2, _LEAST_STEP_DB, 3))
+        helps = len(probes) == 1 or _fall(lowest, probes[1]) > _CLEAR_DB
+        if lowest is cleanest and helps and not lowest.is_limited_by_noise:
+            return lowest.drive_db - float(np.clip((self.room_db[1] - lowest.room_db) / 2, _LEAST_STEP_DB, 3))
         if top.room_db < cleanest.room_db - _CLEAR_DB:
             return None
         # Without a limit, a setup would send at a drive of 0. Beyond that it must be clearly on its way to passing.
@@ -150,3 +154,8 @@ class DriveSearch:
 
 def _margin_of(probe: Probe) -> float:
     return -np.inf if probe.margin_db is None else probe.margin_db
+
+
+def _fall(lower: Probe, higher: Probe) -> float:
+    """Of the room, for each decibel of drive."""
+    return (lower.room_db - higher.room_db) / (higher.drive_db - lower.drive_db)

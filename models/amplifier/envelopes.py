@@ -2,14 +2,16 @@
 
 from torch import Tensor
 
-from testbed.radio.waveform.signals import power_of
+
+def _power(samples: Tensor) -> Tensor:
+    return (samples * samples.conj()).real + 1e-12
 
 
 def envelope(samples: Tensor) -> Tensor:
-    magnitudes: Tensor = (power_of(samples) + 1e-12).sqrt()
+    magnitudes: Tensor = _power(samples).sqrt()
     return magnitudes
 
 
 def clipped(samples: Tensor, threshold: Tensor | float) -> Tensor:
     """x min(1, threshold / |x|)"""
-    return samples * (threshold / envelope(samples)).clamp(max=1)
+    return samples * (threshold * _power(samples).rsqrt()).clamp(max=1)

@@ -11,7 +11,7 @@ from testbed.radio.waveform.oversampling import STOPBAND_EDGE, channel_filter
 
 _ROUNDS = 8
 # Over the rms amplitude: a mild clipping, from which the search begins.
-_FIRST_THRESHOLD = 2.0
+_FIRST_THRESHOLD = 1.6
 _FILTER_KNOTS = 20
 
 

@@ -22,7 +22,7 @@ _USED_REACH = 0.95
 # An error within our own channel costs far less than one beside it.
 _IN_BAND_WEIGHT = 0.2
 _ITERATIONS = 3
-_LEVEL_STEPS = 3
+_LEVEL_STEPS, _SETTLED_DB = 8, 0.01
 
 
 class MemoryPolynomialPredistorter(nn.Module):
@@ -90,12 +90,16 @@ class PredistortingShaper(nn.Module):
 
         # The secant method. Only its last step carries a gradient, which is that of the exact solution.
         with torch.no_grad():
-            level_db, slope = wanted - 1, torch.ones_like(wanted)
-            excess = excess_db(level_db)
-            for _ in range(_LEVEL_STEPS - 1):
+            level_db = wanted - 10 * torch.log10(active_power(reduced, self._frame)) - 1
+            excess, slope = excess_db(level_db), torch.full_like(wanted, 1.5)
+            for _ in range(_LEVEL_STEPS):
                 step = (-excess / slope).clamp(-3, 3)
+                if step.abs() < _SETTLED_DB:
+                    step = torch.full_like(step, _SETTLED_DB)
                 level_db, earlier, excess = level_db + step, excess, excess_db(level_db + step)
-                slope = torch.where(step.abs() > 1e-3, (excess - earlier) / step, slope).clamp(0.3, 4)
+                slope = ((excess - earlier) / step).clamp(0.3, 5)
+                if step.abs() < 10 * _SETTLED_DB:
+                    break
         excess = excess_db(level_db) if torch.is_grad_enabled() else excess
         return torch.as_tensor(self.predistorter(reduced * 10 ** ((level_db - excess / slope) / 20)))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.captures.errors import RadioError
-from testbed.models.amplifier.drive_search import MOST_PROBES, DriveSearch, Probe, needed_bmi
+from testbed.models.amplifier.drive_search import MOST_PROBES, PROBE_FRAMES, DriveSearch, Probe, needed_bmi
 from testbed.models.amplifier.twin import AmplifierTwin
 from testbed.models.autoencoder.differentiable import grid_of, transmission_of
 from testbed.models.autoencoder.offline import ThroughChannel, random_labels
@@ -28,8 +28,6 @@ from testbed.radio.waveform.receiver import equalise
 from testbed.radio.waveform.sample_pairs import received_frames, sent_frames
 from testbed.radio.waveform.signals import decibels, power_of
 
-PROBE_FRAMES = 16
-
 # Training captures need not touch the limit, and others with other payloads must stay within it too.
 _ROOM_DB = (0.7, 2.0)
 # A transmitter that the twin has passed is first sent this far below the drive that it was trained for.
@@ -40,10 +38,11 @@ _LEAST_BUDGET = 0.3
 _NATS_PER_DB = 0.2
 _DB_PER_BIT = 3.5
 _SNR_FOLLOWING, _HIGHEST_SNR_DB = 0.2, 45.0
-# Of the augmented Lagrangian, in decibels of margin for each of leakage.
-_PENALTY, _MULTIPLIER_RATE, _STEEPEST_PRICE = 0.1, 0.01, 1.0
-_SPILL_WEIGHT, _SPILL_ROOM_DB = 4.0, 0.5
-_DRIVE_RATE_DB = 0.12
+_FIRST_PRICE, _PRICES, _STIFFNESS, _MULTIPLIER_RATE = 0.05, (0.01, 2.0), 0.5, 0.01
+# Of the spill that is allowed. It hardly changes with the drive, so no search could mend it.
+_SPILL_SHARE = 0.85
+_DRIVE_RATE_DB, _RISE_DB = 0.12, 0.4
+_DECAY = 0.8
 _LOW_MOMENTUM_BETAS = (0.8, 0.95)
 
 
@@ -60,7 +59,7 @@ class Amplifier(nn.Module):
         self.twin, self._frame = twin, plan.model.design.frame
         self.drive_db = nn.Parameter(torch.tensor(plan.limit.first_drive_db if plan.limit else 0.0))
         self.register_buffer("unexplained_leakage", torch.zeros(()))
-        self.register_buffer("multipliers", torch.zeros(2))
+        self.register_buffer("multipliers", torch.full((2,), _FIRST_PRICE))
         self.register_buffer("snr_db", torch.tensor(plan.snr_db))
         self.to(plan.model.device)
 
@@ -143,7 +142,7 @@ class ThroughAmplifier(ThroughChannel):
     """Maximises the margin through the twin. Under a limit the drive is learned too.
 
     The noise follows the BMI, so that training stays at the code's threshold whatever it gains. The two rules of the
-    limit are held by an augmented Lagrangian.
+    limit are held by Lagrange multipliers.
     """
 
     def __init__(self, plan: TrainingPlan, amplifier: Amplifier, name: str, steps: int, done: float) -> None:
@@ -162,6 +161,8 @@ class ThroughAmplifier(ThroughChannel):
             if step == 0 and hasattr(model.shaper, "linearise"):
                 self._linearise()
             labels = self._labels(step)
+            if step == 0 and plan.limit:
+                self._drive_to_limit(labels)
             model.drive.db = amplifier.drive_db if plan.limit else 0.0
             transmission = transmission_of(model, labels)
             arrived = amplifier.twin(transmission.samples[:, 0])
@@ -173,7 +174,8 @@ class ThroughAmplifier(ThroughChannel):
         amplifier.snr_db.add_(_SNR_FOLLOWING * _DB_PER_BIT * shortfall).clamp_(max=_HIGHEST_SNR_DB)
         penalty: Tensor | float = 0.0
         if plan.limit:
-            penalty, aclr_db = self._penalty(arrived, plan.limit.aclr_db)
+            penalty = self._penalty(excess_db := self._excess_db(arrived))
+            aclr_db = plan.limit.aclr_db - float(excess_db[0].detach())
             figures |= {"aclr_db": aclr_db, "drive_db": float(amplifier.drive_db.detach())}
         self._descend(losses, penalty * _NATS_PER_DB, [*self.transmitter, self.receiver], self._progress(step))
         if plan.limit:
@@ -184,7 +186,8 @@ class ThroughAmplifier(ThroughChannel):
     def _progress(self, step: int) -> float:
         """Each stage ends with small steps, so that what is sent next has settled, but begins no larger than the
         whole training's decay allows."""
-        return self._done + (1 - self._done) * step / self.steps
+        first = _DECAY * self._done
+        return first + (1 - first) * step / self.steps
 
     @torch.no_grad()
     def _linearise(self) -> None:
@@ -192,12 +195,32 @@ class ThroughAmplifier(ThroughChannel):
         frames = transmission_of(model, random_labels(self._plan, 2)).unshaped
         model.shaper.linearise(self._amplifier.twin, frames)
 
-    def _penalty(self, arrived: Tensor, limit_db: float) -> tuple[Tensor, float]:
-        amplifier, allowed = self._amplifier, 10 ** (-limit_db / 10)
-        leakage, spill = amplifier.emissions(arrived)
-        leakage = leakage + amplifier.unexplained_leakage.clamp(max=(1 - _LEAST_BUDGET) * allowed)
-        spill_db = 10 * torch.log10(spill.clamp(min=1e-6) / (1 - MIN_OCCUPIED_SHARE)) + _SPILL_ROOM_DB
-        excess_db = torch.stack([10 * torch.log10(leakage / allowed), _SPILL_WEIGHT * spill_db])
-        prices = (amplifier.multipliers + _PENALTY * excess_db.detach()).clamp(0, _STEEPEST_PRICE)
-        amplifier.multipliers.add_(_MULTIPLIER_RATE * excess_db.detach().clamp(-2, 2)).clamp_(0, _STEEPEST_PRICE)
-        return prices @ excess_db, -decibels(float(leakage.detach()))
+    @torch.no_grad()
+    def _drive_to_limit(self, labels: Tensor) -> None:
+        """A new twin moves the limit. Far below it, the transmitter would learn that peaks cost nothing."""
+        model, amplifier, limit = self._plan.model, self._amplifier, self._plan.limit
+        assert limit
+
+        def leakage_db(drive_db: float) -> float:
+            model.drive.db = drive_db
+            return float(self._excess_db(amplifier.twin(transmission_of(model, labels).samples[:, 0]))[0])
+
+        drive_db = float(amplifier.drive_db)
+        while drive_db + _RISE_DB < limit.highest_drive_db and leakage_db(drive_db + _RISE_DB) < 0:
+            drive_db += _RISE_DB
+        amplifier.drive_db.fill_(drive_db)
+
+    def _excess_db(self, arrived: Tensor) -> Tensor:
+        """Of leakage and spill, over what is allowed."""
+        assert self._plan.limit
+        allowed, (leakage, spill) = 10 ** (-self._plan.limit.aclr_db / 10), self._amplifier.emissions(arrived)
+        leakage = leakage + self._amplifier.unexplained_leakage.clamp(max=(1 - _LEAST_BUDGET) * allowed)
+        shares = torch.stack([leakage / allowed, spill.clamp(min=1e-6) / (_SPILL_SHARE * (1 - MIN_OCCUPIED_SHARE))])
+        return 10 * torch.log10(shares)
+
+    def _penalty(self, excess_db: Tensor) -> Tensor:
+        """The exponential method of multipliers. Each price is in decibels of margin for one of excess."""
+        multipliers, excess = self._amplifier.multipliers, excess_db.detach()
+        prices = (multipliers * (_STIFFNESS * excess).exp()).clamp(max=_PRICES[1])
+        multipliers.mul_((_MULTIPLIER_RATE * excess.clamp(-2, 2)).exp()).clamp_(*_PRICES)
+        return prices @ excess_db

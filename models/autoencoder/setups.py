@@ -92,9 +92,9 @@ def _learned_waveform(design: Design) -> Parts:
     return Parts(mapper, shaper, DistortionCanceller(mapper, design.frame.fft_size))
 
 
-_SEARCH_RECIPE = Recipe(rx_learning_rate=0.03, amplifier_steps=300)
+_SEARCH_RECIPE = Recipe(rx_learning_rate=0.03, amplifier_steps=240)
 _WAVEFORM_RECIPE = Recipe(
-    tx_learning_rate=0.02, rx_learning_rate=8e-3, warmup_steps=0, receiver_steps=0, amplifier_steps=1200
+    tx_learning_rate=0.02, rx_learning_rate=8e-3, warmup_steps=0, receiver_steps=0, amplifier_steps=900
 )
 
 SETUPS: dict[str, Setup] = {

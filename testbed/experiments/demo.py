@@ -30,9 +30,8 @@ def _without(config: Config, *sections: str) -> dict[str, Any]:
 
 def _array_config(config: Config) -> Config:
     level = {key: value for key, value in config.given.items() if key == "sim.snr_db"}
-    return onebit.prepare(
-        load_config(_without(config, "sim"), {"sim.preset": "epa", "sim.snr_db": 20.0} | level), Inputs()
-    )
+    plain = {"sim.preset": "epa", "sim.snr_db": 20.0, "frame.oversampling": 1}
+    return onebit.prepare(load_config(_without(config, "sim", "compare"), plain | level), Inputs())
 
 
 def prepare(config: Config, inputs: Inputs) -> Config:

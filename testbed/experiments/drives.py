@@ -1,5 +1,6 @@
 """Finding each setup's best drive within `compare.aclr_db`, by measurement and from below."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from testbed.captures.errors import RadioError
 from testbed.captures.request import LEAST_BACKOFF_DB, MOST_BACKOFF_DB
-from testbed.experiments.bench import Bench
-from testbed.experiments.frames import all_found_in
-from testbed.models.amplifier.drive_search import DriveSearch, EmissionLimit, Probe, needed_bmi
+from testbed.config.schema import Config
+from testbed.experiments.bench import Bench, PlannedRequest
+from testbed.experiments.frames import all_found_in, qam_frames
+from testbed.models.amplifier.drive_search import PROBE_FRAMES, DriveSearch, EmissionLimit, Probe, needed_bmi
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.threshold import threshold_snr_db
-from testbed.models.trainer import FRAMES_PER_CAPTURE
 from testbed.models.transceiver.chain import Transceiver, exact_transceiver
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.demodulation import FoundFrames
@@ -22,11 +23,11 @@ from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import equalise
 from testbed.run_files.progress import say
 
-PROBE_FRAMES = 16
 CONFIRMING_CAPTURES = 4
+TYPICAL_PROBES, _TYPICAL_CONFIRMATIONS = 20, 4
 
 # Short probes come near the limit. Long ones confirm a drive, with room for the chance in later payloads.
-_NEAR_DB, _CONFIRMED_DB = (0.3, 1.0), (0.2, 0.6)
+_NEAR_DB, _CONFIRMED_DB = (0.3, 1.0), (0.1, 0.3)
 # The link itself is measured with plain frames this far below their best drive.
 _PLAIN_ROOM_DB = 0.5
 _BITS_PER_DB = 0.28
@@ -68,26 +69,33 @@ def at_best_drive(bench: Bench, name: str, transceiver: Transceiver) -> tuple[Tr
     return replace(transceiver, modulator=transceiver.modulator.at_drive(found["drive_db"])), summary
 
 
+def planned_searches(config: Config, count: int) -> Iterator[PlannedRequest]:
+    if config.compare.aclr_db is not None:
+        probes, confirming = count * TYPICAL_PROBES, count * _TYPICAL_CONFIRMATIONS * CONFIRMING_CAPTURES
+        yield PlannedRequest(qam_frames(config, PROBE_FRAMES), probes, dropped=probes)
+        yield PlannedRequest(qam_frames(config, config.compare.frames_per_capture), confirming, dropped=confirming)
+
+
 def _search(bench: Bench, limit: EmissionLimit, name: str, transceiver: Transceiver, confirms: bool) -> dict[str, Any]:
     def probed(search: DriveSearch, purpose: str, frames: int, captures: int) -> DriveSearch:
         while (drive_db := search.next_drive_db()) is not None:
             # All drives and setups get the same payloads, so that their differences are not chance.
-            seeds = [bench.seed("drive", purpose, index) for index in range(captures)]
+            seeds = [bench.seed(purpose, index) for index in range(captures)]
             requests = [bench.frames(transceiver.modulator.at_drive(drive_db), frames, seed) for seed in seeds]
             found = all_found_in(list(bench.measure_each((each, None) for each in requests)))
             emissions = Emissions.pooled([each for each in map(emissions_of, found) if each])
-            margin_db = _margin_db(bench, transceiver, found[0]) if confirms and purpose == "search" else None
+            margin_db = _margin_db(bench, transceiver, found[0]) if confirms and purpose == "drive" else None
             search.probes.append(Probe.of(limit, drive_db, emissions, waveform_of(requests[0]), margin_db))
         return search
 
     def measure() -> dict[str, Any]:
-        near = last = probed(DriveSearch(limit, limit.first_drive_db, _NEAR_DB), "search", PROBE_FRAMES, 1)
+        near = last = probed(DriveSearch(limit, limit.first_drive_db, _NEAR_DB), "drive", PROBE_FRAMES, 1)
         start = near.best or near.cleanest
         # Short probes may fail for their own uncertainty alone.
         if (confirms and near.best) or (not near.best and (start.aclr_db > limit.aclr_db or start.is_limited_by_noise)):
             ceiling_db = np.inf if near.best and near.bound == "emissions" else start.drive_db
-            confirming = DriveSearch(limit, start.drive_db, _CONFIRMED_DB, ceiling_db)
-            last = probed(confirming, "confirmation", FRAMES_PER_CAPTURE, CONFIRMING_CAPTURES)
+            confirming = DriveSearch(limit, start.drive_db, _CONFIRMED_DB, ceiling_db, least_step_db=0.15)
+            last = probed(confirming, "signal", bench.config.compare.frames_per_capture, CONFIRMING_CAPTURES)
         chosen = last.best or near.cleanest
         return {
             "drive_db": chosen.drive_db,

@@ -103,6 +103,7 @@ async function show(state) {
   const figures = {
     snr: fixed(state.snr_db, 1),
     evm: fixed(state.evm_db, 1),
+    aclr: (state.aclr_limited_by === "noise" ? "≥ " : state.aclr_limited_by ? "≈ " : "") + fixed(state.aclr_db, 1),
     offset: fixed(state.cfo_hz && state.cfo_hz / 1e3, 2),
     lost: `${lost} of ${state.frames_sent}`,
     errors: `${state.block_errors} of ${state.blocks}`,

@@ -9,6 +9,7 @@ from matplotlib.ticker import ScalarFormatter
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
+from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, channel_models
 
@@ -153,6 +154,7 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     if "compare" in results:
         caption = "Error rates with 95% intervals. A three-pointed mark is the upper bound of a point without errors."
         yield "error_rates", caption, _error_rates(results["setups"])
+        yield from emission_figures(results)
     if "setups" in results:
         yield (
             "constellations",

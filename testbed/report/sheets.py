@@ -33,6 +33,13 @@ def sheets(results: Results) -> dict[str, list[Row]]:
             for name, setup in setups.items()
             for label, (re, im) in enumerate(setup["constellation"] or [])
         ],
+        "drives": [{"setup": name} | row for name, setup in setups.items() for row in setup.get("drive_probes", [])],
+        "spectra": [
+            {"setup": name, "offset_hz": offset_hz, "density_db": density_db}
+            for name, setup in setups.items()
+            if (spectrum := setup.get("spectrum"))
+            for offset_hz, density_db in zip(spectrum["offset_hz"], spectrum["density_db"], strict=True)
+        ],
         "training": [
             {"setup": curve["setup"], "figure": curve["figure"], "step": step, "value": value}
             for curve in histories(results)

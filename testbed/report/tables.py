@@ -1,6 +1,7 @@
 """The tables of a link, a data set, the autoencoder and channel models."""
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.report.emission_tables import aclr_notes, aclr_text, signals_table
 from testbed.report.results import Results, Row, Table, baseline_of, channel_models, number
 
 
@@ -121,6 +122,9 @@ def _link(results: Results) -> Table:
         "Clipped values": f"{results['clipped_share']:.3%}",
         "SNR, dB": found and number(results["snr_db"], 1),
         "EVM, dB": found and number(results["evm_db"], 1),
+        "ACLR, dB": results.get("aclr_db") and aclr_text(results),
+        "PAPR, dB": "papr_db" in results and number(results["papr_db"], 1),
+        "Goodput without errors, Mbit/s": "goodput_bps" in results and number(results["goodput_bps"] / 1e6, 3),
         "Carrier offset": offset,
         "Delay spread, ns": found and number(1e9 * results["delay_spread_s"], 0),
         "SNR by user, dB": each("snr_db_by_user"),
@@ -132,7 +136,7 @@ def _link(results: Results) -> Table:
         "Link",
         ["Figure", "Value"],
         [[name, value] for name, value in rows.items() if value],
-        "The link is good." * results["ok"],
+        " ".join(["The link is good."] * results["ok"] + aclr_notes(results)),
     )
 
 
@@ -146,6 +150,7 @@ def run_tables(results: Results) -> list[Table]:
         (bool(results.get("problems")), _problems),
         ("captures" in results, _data_set),
         ("setups" in results, _setups),
+        ("aclr_db" in results.get("compare", {}), signals_table),
         (bool(channel_models(results)), _channel_models),
     ]
     return [build(results) for present, build in sections if present]

@@ -119,6 +119,13 @@ def _faults(figures: dict[str, Any], config: Config) -> Iterator[tuple[str, str]
             "radio.tx.gain_db by 5 dB or more, or raise "
             "frame.backoff_db. If that does not help, it is the receiver's amplifier: lower radio.rx.gain_db.",
         )
+    limit_db = config.compare.aclr_db
+    if limit_db and figures["aclr_limited_by"] != "noise" and (figures["aclr_db"] or limit_db) < limit_db:
+        yield (
+            "emissions above the limit",
+            f"Plain frames have an ACLR of {figures['aclr_db']:.1f} dB, and compare.aclr_db is {limit_db:g}. Only "
+            "`compare` and `train` choose their own drive. For all else, raise frame.backoff_db.",
+        )
     if is_clear and figures["echoes_beyond_prefix"] > _MAX_BEYOND_PREFIX:
         yield (
             "echoes longer than the prefix",

@@ -15,12 +15,6 @@ from testbed.radio.waveform.signals import decibels, power
 # A response that varies by more within the channel is likely to differ by as much between channels.
 _MAX_RIPPLE_DB = 1.5
 
-ACLR_DOUBTS = {
-    "noise": "The noise floor hides the leakage, so the true ACLR may be higher.",
-    "multipath": "Echoes weight the neighbouring channels differently from ours, so the transmitter's own ACLR may be "
-    "higher or lower.",
-}
-
 
 def goodput_bps(request: CodedFrames, sample_rate_hz: float) -> float:
     """Information bits a second while no block fails. Preamble, header, pilots and silence all take their time."""

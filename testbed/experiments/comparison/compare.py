@@ -18,13 +18,15 @@ from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, g
 from testbed.experiments.comparison.signals import by_signal, limit_problems, measure_signals, signal_captures
 from testbed.experiments.comparison.sweep import Sweep, Trial
 from testbed.experiments.comparison.transceiving import outcomes_of
-from testbed.experiments.drives import within_limit
+from testbed.experiments.drives import planned_searches, within_limit
 from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.experiments.training import train
+from testbed.models.amplifier.drive_search import PROBE_FRAMES
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.counting import DECODERS
 from testbed.models.threshold import threshold_snr_db
 from testbed.models.transceiver.chain import Transceiver
+from testbed.radio.waveform.emissions import OVERSAMPLING
 from testbed.radio.waveform.levels import Levels, levels_of, levels_without_frames
 from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import decibels
@@ -81,7 +83,8 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
     setups = summarise(curves, effort, config.seed, snrs_db if bench.limit else None)
     return {
         "setups": {
-            name: signals[name].figures | setup | _margin(setup, snrs_db.get(name)) for name, setup in setups.items()
+            name: signals[name].figures | setup | _margin(setup, snrs_db.get(name)) | {"is_ranked": name in snrs_db}
+            for name, setup in setups.items()
         },
         "problems": dict(curve_problems(curves, effort, link.tolerance_db)) | limit_problems(signals, settings.aclr_db),
         "compare": {
@@ -128,6 +131,9 @@ def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]
     levelling = rounds * link_levels.LEVEL_CAPTURES
     yield PlannedRequest(qam_frames(config, link_levels.LEVEL_FRAMES), levelling, dropped=levelling)
     yield from check.planned_diagnosis(config)
+    if config.frame.oversampling >= OVERSAMPLING:
+        yield PlannedRequest(qam_frames(config, PROBE_FRAMES), dropped=1)
+    yield from planned_searches(config, 1 + len(settings.setups))
     for name in settings.setups:
         if not (inputs.weights and SETUPS[name].trained_by):
             yield from train.planned_training(config, name)

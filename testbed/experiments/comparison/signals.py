@@ -1,4 +1,4 @@
-"""What each setup's signal is like on the air, from captures that neither its training nor its drive search saw."""
+"""What each setup's signal is like on the air, measured just before its errors are counted."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -11,8 +11,9 @@ from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench
 from testbed.experiments.checking.signal_figures import has_multipath, pooled_emissions, signal_figures
-from testbed.experiments.drives import within_limit
+from testbed.experiments.drives import CONFIRMING_CAPTURES, within_limit
 from testbed.experiments.frames import NO_FRAMES, found_in, qam_frames
+from testbed.models.amplifier.drive_search import PROBE_FRAMES
 from testbed.models.transceiver.chain import Transceiver
 from testbed.models.transceiver.modulator import Modulator
 from testbed.radio.diagnosis import error_vector_power
@@ -23,7 +24,6 @@ from testbed.radio.waveform.receiver import Reception, equalise
 from testbed.radio.waveform.sample_pairs import received_frames, sent_frames
 from testbed.radio.waveform.signals import decibels, mean_power, power
 
-_CAPTURES_UNDER_A_LIMIT = 6
 _CURVE_EDGES_DB = np.arange(-15, 12.1, 0.75)
 _LEAST_CURVE_SAMPLES = 30
 
@@ -37,7 +37,7 @@ class Signal:
 
 
 def signal_captures(config: Config) -> int:
-    return 1 if config.compare.aclr_db is None else _CAPTURES_UNDER_A_LIMIT
+    return 1 if config.compare.aclr_db is None else CONFIRMING_CAPTURES
 
 
 def by_signal(transceivers: Mapping[str, Transceiver], names: Iterable[str]) -> list[list[str]]:
@@ -75,11 +75,13 @@ def limit_problems(signals: Mapping[str, Signal], limit_db: float | None) -> dic
 
 def _has_multipath(bench: Bench) -> bool:
     plain = within_limit(bench)
-    found = found_in(plain.measure(qam_frames(plain.config, 16, bench.seed("multipath"))))
+    found = found_in(plain.measure(qam_frames(plain.config, PROBE_FRAMES, bench.seed("multipath"))))
     return found is not None and has_multipath([equalise(found)])
 
 
 def _measure(bench: Bench, modulator: Modulator, frames: int, is_multipath: bool) -> Signal:
+    """Under a limit, on the payloads that confirmed the drive. So only a change in the link can break it now."""
+    frames = bench.config.compare.frames_per_capture if bench.limit else frames
     limit, seeds = bench.limit, (bench.seed("signal", index) for index in range(signal_captures(bench.config)))
     requests = [bench.frames(modulator, frames, seed) for seed in seeds]
     captures = list(bench.measure_each((each, None) for each in requests))
@@ -93,7 +95,7 @@ def _measure(bench: Bench, modulator: Modulator, frames: int, is_multipath: bool
         "tx_clipped_share": float(np.mean([np.abs(waveform_of(each).view(np.float32)) >= 1 for each in requests])),
     }
     if emissions:
-        figures |= {"spectrum": _spectrum(emissions, rate_hz), "curves": _curves(receptions[0], modulator)}
+        figures |= {"spectrum": _spectrum(emissions, rate_hz), "gain_and_phase": _curves(receptions[0], modulator)}
     if not (limit and emissions):
         return Signal(figures, 0.0, True)
     level = pooled([each.found.recorded or each.found.levels for each in receptions]).signal

@@ -10,11 +10,12 @@ from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
-from testbed.experiments.drives import at_best_drive, within_limit
+from testbed.experiments.drives import TYPICAL_PROBES, at_best_drive, planned_searches, within_limit
 from testbed.experiments.frames import all_found_in, qam_frames
 from testbed.experiments.training.checks import dry_run, named_setup, untrained
 from testbed.experiments.training.sources import Source, open_source
 from testbed.experiments.training.stored import adopt_stored_format
+from testbed.models.amplifier.drive_search import PROBE_FRAMES
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
@@ -56,16 +57,22 @@ def run(bench: Bench) -> dict[str, Any]:
 def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]:
     if not inputs.captures:
         yield from check.planned_diagnosis(config)
+        yield from planned_searches(config, 2)
         yield from planned_training(config, config.training.setup)
 
 
 def planned_training(config: Config, name: str) -> Iterator[PlannedRequest]:
     training, method, is_rendered = config.training, SETUPS[name].trained_by, SETUPS[name].sends == "samples"
     captures = SCORING_CAPTURES + (training.tuning_captures if method else 0)
+    is_limited = config.compare.aclr_db is not None
+    if is_limited and method:
+        # The later rounds begin just below their drive.
+        probes = TYPICAL_PROBES + 3 * (training.amplifier_rounds if method == "twin" else 1)
+        yield PlannedRequest(qam_frames(config, PROBE_FRAMES), probes, is_rendered=is_rendered)
     if method == "rl":
         trials = qam_frames(config, training.update_frames(config.design.bits))
         yield PlannedRequest(trials, training.tx_updates, is_rendered=is_rendered)
-    elif method not in (None, "captures", "sim"):
+    elif method not in (None, "captures", "sim") and not (is_limited and method == "twin"):
         captures += training.rounds * config.channel_model.captures + 1
     yield PlannedRequest(qam_frames(config, FRAMES_PER_CAPTURE), captures, is_rendered=is_rendered)
 

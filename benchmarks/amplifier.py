@@ -1,0 +1,97 @@
+"""Regenerates the figures in docs/amplifier.md: `python benchmarks/amplifier.py [NAME ...]`.
+
+`measured` takes the recordings of amplifiers from the folder named in AMPLIFIER_RECORDINGS.
+"""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
+
+import hosts
+from emulators.pluto import EmulatedPluto
+from emulators.world import World
+from rigs import radio_config, receiver, transmitter
+
+import testbed
+from testbed.radio.simulator.frontends import SimTransmitter
+
+PRESET = {"sim.preset": "amplifier"}
+DENSE = {"autoencoder.bits_per_symbol": 6, "code.rate": "3/4"}
+SETUPS = ["qam-csi", "qam-dpd", "waveform"]
+SHORT = {"training.amplifier_steps": 240, "training.tuning_captures": 4, "compare.blocks": 600}
+
+
+def compare(title, limit_db, settings, setups=SETUPS):
+    started = time.process_time()
+    results = testbed.run("compare", {"compare.aclr_db": limit_db, "compare.setups": setups} | settings)
+    print(f"{title}, {limit_db} dB: {time.process_time() - started:.0f} CPU-seconds, in {results['folder']}")
+    for name, setup in results["setups"].items():
+        figures = [
+            f"{key} {setup[key] or np.nan:.2f}" for key in ("margin_db", "backoff_db", "aclr_db", "papr_db", "evm_db")
+        ]
+        gains = [
+            f"{gain['db']:+.2f} {np.round(gain['interval_db'] or [], 2)} over {other}"
+            for other, gain in setup["gain_over"].items()
+            if other in SETUPS[:2]
+        ]
+        print(f"  {name}: {', '.join(figures)}, bounded by the {setup['drive_bounded_by']}; {'; '.join(gains)}")
+    print(f"  problems: {list(results['problems'])}", flush=True)
+
+
+def points_16():
+    compare("16 points", 45, PRESET, [*SETUPS, "waveform-sim"])
+
+
+def points_64():
+    compare("64 points", 45, PRESET | DENSE, [*SETUPS, "waveform-sim"])
+
+
+def loose_limit():
+    compare("16 points", 30, PRESET)
+    compare("64 points", 30, PRESET | DENSE)
+
+
+def plutos():
+    """The real driver in a radio host of its own, against emulated units with the preset's amplifier between them."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+        # The emulated air spreads its noise over the radio's whole band, of which the signal takes a quarter.
+        stack.callback((world := World(preset="amplifier", snr_db=49.0)).close)
+        radios = radio_config(transmitter(EmulatedPluto(world)), receiver(EmulatedPluto(world)))
+        address = hosts.free_address()
+        served = hosts.link_settings("host", ["trainer"], listen=address) | radios | {"radio.sample_rate_hz": 8e6}
+        stack.callback((host := hosts.Process("host", ["serve"], served)).kill)
+        host.says("Offering")
+        trainer = hosts.link_settings("trainer", ["host"], connect=address) | {"frame.oversampling": 4}
+        compare("emulated Plutos", 45, trainer | SHORT)
+
+
+def measured(limit_db=35):
+    """Each recording's peak is put at full scale, and every sample sent is checked against it."""
+    peaks, start = [], SimTransmitter.start
+    SimTransmitter.start = lambda self, sending: peaks.append(np.abs(sending.samples).max()) or start(self, sending)
+    for path in sorted(Path(os.environ["AMPLIFIER_RECORDINGS"]).glob(os.environ.get("AMPLIFIER_FILES", "*pa*.npz"))):
+        with tempfile.TemporaryDirectory() as folder, np.load(path) as recording:
+            sent, received = recording["x"][:40_000], recording["y"][:40_000]
+            np.savez(scaled := Path(folder) / "pair.npz", x=sent / np.abs(sent).max(), y=received)
+            fitted = testbed.run("fit", {"channel_model.kinds": ["twin"]}, recording=scaled, out=Path(folder) / "fit")
+            link = {"sim.model_file": str(next(Path(fitted["folder"]).glob("weights/*"))), "sim.snr_db": 55.0}
+            peaks.clear()
+            try:
+                compare(path.stem, limit_db, link | {"frame.oversampling": 4, "radio.sample_rate_hz": 8e6} | SHORT)
+            except testbed.TestbedError as error:
+                print(f"{path.stem}: {error}")
+            print(f"  strongest sample sent: {max(peaks):.3f} of the recorded peak", flush=True)
+    SimTransmitter.start = start
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["points_16", "points_64", "loose_limit", "plutos"]:
+        globals()[name]()
