@@ -6,20 +6,22 @@ from typing import Literal
 
 import numpy as np
 
-from testbed.captures.request import CodeFormat, FrameFormat
+from testbed.captures.request import MOST_BACKOFF_DB, CodeFormat, FrameFormat
 from testbed.captures.schema import Array
 from testbed.models.threshold import qam_bmi, threshold_snr_db
 from testbed.radio.waveform.emissions import MIN_OCCUPIED_SHARE, Emissions
 from testbed.radio.waveform.signals import decibels
 
-MOST_PROBES, PROBE_FRAMES = 40, 16
+MOST_PROBES, PROBE_FRAMES = 60, 16
 # Where a search begins, unless frame.backoff_db is more.
 FIRST_BACKOFF_DB = 24.0
 
-_DEEPEST_BACKOFF_DB = 40.0
+# A plain amplifier compresses gradually. Behind a predistorter it stays clean up to a wall, which gives no warning.
+SMOOTH_STEPS_DB, SHAPED_STEPS_DB = (0.25, 2.0), (0.15, 0.5)
+
 # A step allows for the ACLR to fall by this many decibels for each of drive. A smooth amplifier's falls by 2 to 4.
 _STEEPEST_FALL = 7.0
-_LEAST_STEP_DB, _LONGEST_STEP_DB = 0.1, 2.0
+_FINE_DB = 0.1
 # Changes in a probe's figures that are more than chance.
 _CLEAR_DB = 0.3
 # From the top of a waterfall to a block error rate of 0.01.
@@ -48,7 +50,7 @@ class EmissionLimit:
     @property
     def highest_drive_db(self) -> float:
         """A little below the cap, since the power of a table's frames varies with their payload."""
-        return self.max_mean_dbfs + self.frame.backoff_db - _LEAST_STEP_DB
+        return self.max_mean_dbfs + self.frame.backoff_db - _FINE_DB
 
     def room_db(self, emissions: Emissions) -> float:
         """How far the emissions are surely within the tighter of the two rules. Negative if they may break one."""
@@ -85,7 +87,10 @@ class DriveSearch:
     """The least room that passes, and the most that ends the search."""
     ceiling_db: float = np.inf
     probes: list[Probe] = field(default_factory=list)
-    least_step_db: float = 0.25
+    steps_db: tuple[float, float] = SMOOTH_STEPS_DB
+    """The least and the longest."""
+    known_db: float = -np.inf
+    """A drive at which training has just measured this transmitter. Up to there, the steps are long."""
 
     def _passes(self, probe: Probe) -> bool:
         return probe.room_db >= self.room_db[0]
@@ -107,9 +112,9 @@ class DriveSearch:
         best = self.best
         if best and any(self._passes(each) and each.drive_db > best.drive_db for each in self.probes):
             return "distortion"
-        if best and best.drive_db > self.limit.highest_drive_db - _LEAST_STEP_DB:
+        if best and best.drive_db > self.limit.highest_drive_db - _FINE_DB:
             return "radio host"
-        return "converter" if best and best.headroom_db < _LEAST_STEP_DB else "emissions"
+        return "converter" if best and best.headroom_db < _FINE_DB else "emissions"
 
     def next_drive_db(self) -> float | None:
         """None once there is nothing more to try."""
@@ -120,21 +125,23 @@ class DriveSearch:
         wish = self._climb(probes) if any(map(self._passes, probes)) else self._look_for_room(probes)
         if wish is None or len(probes) >= MOST_PROBES:
             return None
-        wish = max(min(wish, highest_db), self.limit.frame.backoff_db - _DEEPEST_BACKOFF_DB)
-        return None if any(abs(wish - each.drive_db) < _LEAST_STEP_DB / 10 for each in probes) else round(wish, 3)
+        wish = max(min(wish, highest_db), self.limit.frame.backoff_db - MOST_BACKOFF_DB)
+        return None if any(abs(wish - each.drive_db) < _FINE_DB / 10 for each in probes) else round(wish, 3)
 
     def _step_up(self, probe: Probe) -> float:
+        if probe.drive_db < self.known_db - _FINE_DB:
+            return min(probe.drive_db + SMOOTH_STEPS_DB[1], self.known_db)
         room_db = abs(probe.room_db - self.room_db[0])
-        step_db = np.clip(room_db / _STEEPEST_FALL, self.least_step_db, _LONGEST_STEP_DB)
+        step_db = np.clip(room_db / _STEEPEST_FALL, *self.steps_db)
         return probe.drive_db + min(float(step_db), probe.headroom_db)
 
     def _climb(self, probes: list[Probe]) -> float | None:
-        *_, top = filter(self._passes, probes)
-        if top.room_db <= self.room_db[1] or _margin_of(top) < max(map(_margin_of, probes)) - _CLEAR_DB:
+        *_, top = passed = list(filter(self._passes, probes))
+        if top.room_db <= self.room_db[1] or _margin_of(top) < max(map(_margin_of, passed)) - _CLEAR_DB:
             return None
         if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:
             return self._step_up(top)
-        if above.drive_db - top.drive_db < _LEAST_STEP_DB / 2:
+        if above.drive_db - top.drive_db < _FINE_DB / 2:
             return None
         share = (top.room_db - np.mean(self.room_db)) / (top.room_db - above.room_db)
         return top.drive_db + float(share) * (above.drive_db - top.drive_db)
@@ -142,14 +149,20 @@ class DriveSearch:
     def _look_for_room(self, probes: list[Probe]) -> float | None:
         """Down, as long as that helps. But a higher drive rises out of the noise, or suits a fixed predistorter."""
         lowest, top, cleanest = probes[0], probes[-1], self.cleanest
+        if top.drive_db < self.known_db - _FINE_DB:
+            return self._step_up(top)
         helps = len(probes) == 1 or _fall(lowest, probes[1]) > _CLEAR_DB
         if lowest is cleanest and helps and not lowest.is_limited_by_noise:
-            return lowest.drive_db - float(np.clip((self.room_db[1] - lowest.room_db) / 2, _LEAST_STEP_DB, 3))
+            return lowest.drive_db - float(np.clip((self.room_db[1] - lowest.room_db) / 2, _FINE_DB, 3))
         if top.room_db < cleanest.room_db - _CLEAR_DB:
             return None
         # Without a limit, a setup would send at a drive of 0. Beyond that it must be clearly on its way to passing.
         is_improving = top is cleanest and top.room_db > lowest.room_db + 1 and not top.is_limited_by_noise
         return self._step_up(top) if is_improving else min(self._step_up(top), 0.0)
+
+
+def steps_for(shaper: object) -> tuple[float, float]:
+    return SMOOTH_STEPS_DB if shaper is None else SHAPED_STEPS_DB
 
 
 def _margin_of(probe: Probe) -> float:

@@ -102,7 +102,7 @@ class TrainingSettings(Schema):
     amplifier_steps: int | None = Field(None, ge=1)
     """Steps through the amplifier's twin, which take their place under `compare.aclr_db` and for a predistorter. By
     default 240 for `qam-dpd`, 900 for `waveform` and 600 for others."""
-    amplifier_rounds: int = Field(6, ge=1, le=100)
+    amplifier_rounds: int = Field(7, ge=1, le=100)
     """Times that the amplifier is probed and its twin fitted anew under `compare.aclr_db`. Each lets the peaks rise
     by up to 2 dB."""
     rounds: int = Field(1, ge=1, le=100)

@@ -11,7 +11,15 @@ from testbed.captures.request import LEAST_BACKOFF_DB, MOST_BACKOFF_DB
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, PlannedRequest
 from testbed.experiments.frames import all_found_in, qam_frames
-from testbed.models.amplifier.drive_search import PROBE_FRAMES, DriveSearch, EmissionLimit, Probe, needed_bmi
+from testbed.models.amplifier.drive_search import (
+    PROBE_FRAMES,
+    SHAPED_STEPS_DB,
+    DriveSearch,
+    EmissionLimit,
+    Probe,
+    needed_bmi,
+    steps_for,
+)
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.threshold import threshold_snr_db
 from testbed.models.transceiver.chain import Transceiver, exact_transceiver
@@ -77,11 +85,15 @@ def planned_searches(config: Config, count: int) -> Iterator[PlannedRequest]:
 
 
 def _search(bench: Bench, limit: EmissionLimit, name: str, transceiver: Transceiver, confirms: bool) -> dict[str, Any]:
+    # Only training gives a transmitter a drive of its own.
+    modulator = transceiver.modulator
+    known_db = modulator.drive_db or -np.inf
+
     def probed(search: DriveSearch, purpose: str, frames: int, captures: int) -> DriveSearch:
         while (drive_db := search.next_drive_db()) is not None:
             # All drives and setups get the same payloads, so that their differences are not chance.
             seeds = [bench.seed(purpose, index) for index in range(captures)]
-            requests = [bench.frames(transceiver.modulator.at_drive(drive_db), frames, seed) for seed in seeds]
+            requests = [bench.frames(modulator.at_drive(drive_db), frames, seed) for seed in seeds]
             found = all_found_in(list(bench.measure_each((each, None) for each in requests)))
             emissions = Emissions.pooled([each for each in map(emissions_of, found) if each])
             margin_db = _margin_db(bench, transceiver, found[0]) if confirms and purpose == "drive" else None
@@ -89,12 +101,15 @@ def _search(bench: Bench, limit: EmissionLimit, name: str, transceiver: Transcei
         return search
 
     def measure() -> dict[str, Any]:
-        near = last = probed(DriveSearch(limit, limit.first_drive_db, _NEAR_DB), "drive", PROBE_FRAMES, 1)
+        steps_db = steps_for(modulator.shaper)
+        near = last = DriveSearch(limit, limit.first_drive_db, _NEAR_DB, steps_db=steps_db, known_db=known_db)
+        probed(near, "drive", PROBE_FRAMES, 1)
         start = near.best or near.cleanest
         # Short probes may fail for their own uncertainty alone.
-        if (confirms and near.best) or (not near.best and (start.aclr_db > limit.aclr_db or start.is_limited_by_noise)):
+        may_pass = start.aclr_db > limit.aclr_db or start.is_limited_by_noise
+        if confirms if near.best else may_pass:
             ceiling_db = np.inf if near.best and near.bound == "emissions" else start.drive_db
-            confirming = DriveSearch(limit, start.drive_db, _CONFIRMED_DB, ceiling_db, least_step_db=0.15)
+            confirming = DriveSearch(limit, start.drive_db, _CONFIRMED_DB, ceiling_db, steps_db=SHAPED_STEPS_DB)
             last = probed(confirming, "signal", bench.config.compare.frames_per_capture, CONFIRMING_CAPTURES)
         chosen = last.best or near.cleanest
         return {

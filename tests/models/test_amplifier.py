@@ -1,0 +1,115 @@
+"""The amplifier's twin, the predistorter and the drive search, against amplifiers that are given by formula."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import db, frames, noise, power
+from scipy import signal
+
+import testbed
+from testbed.models.amplifier.drive_search import DriveSearch, EmissionLimit, Probe
+from testbed.models.amplifier.peak_reduction import ClippingAndFiltering
+from testbed.models.amplifier.predistortion import PredistortingShaper
+from testbed.models.amplifier.twin import AmplifierTwin
+from testbed.models.transceiver.modulator import Modulator
+from testbed.radio.waveform.emissions import papr_db
+from testbed.radio.waveform.framing import waveform_of
+
+WIDE = testbed.FrameFormat(oversampling=4)
+
+
+def saleh(sent):
+    """A travelling-wave tube behind a filter: nothing like the simulator's curve. Its output peaks at an input of 0.6."""
+    inputs = signal.lfilter([1, -0.08j, 0.03], 1, sent.ravel()).reshape(sent.shape)
+    level = np.abs(inputs / 0.6) ** 2
+    return (inputs / (1 + level) * np.exp(0.6j * level / (1 + level))).astype(np.complex64)
+
+
+def aclr_db(samples):
+    frequencies, density = signal.welch(samples.ravel(), fs=256, nperseg=1024, return_onesided=False, detrend=False)
+    own, *others = (density[np.abs(frequencies - at) < 26.5].sum() for at in (0, -64, 64))
+    return db(own / max(others))
+
+
+def plain(seed, count=6):
+    return waveform_of(frames(count=count, seed=seed, frame=WIDE, drive_db=-2.0)).reshape(count, -1)
+
+
+@pytest.fixture(scope="module")
+def twin():
+    rng, sent, twin = np.random.default_rng(0), plain(0), AmplifierTwin()
+    wander = np.exp(1j * np.cumsum(rng.normal(0, 0.005, sent.shape), axis=1))
+    received = (3 * saleh(sent) * wander + 1e-3 * noise(rng, *sent.shape)).astype(np.complex64)
+    twin.fit(torch.tensor(sent), torch.tensor(received))
+    return twin
+
+
+def test_the_twin_predicts_other_frames_and_their_regrowth(twin):
+    sent = plain(1) * 0.8
+    predicted, truth = twin(torch.tensor(sent)).numpy(), saleh(sent)
+    gain = np.vdot(predicted, truth) / np.vdot(predicted, predicted)
+    assert db(power(gain * predicted - truth) / power(truth)) < -42
+    assert aclr_db(predicted) == pytest.approx(aclr_db(truth), abs=0.3)
+
+
+def test_a_predistorter_fitted_to_the_twin_linearises_the_amplifier_at_any_drive(twin):
+    shaper = PredistortingShaper(ClippingAndFiltering(WIDE), WIDE).requires_grad_(False)
+    shaper.linearise(twin, torch.tensor(plain(2, 2) / 0.2)[:, None])
+    modulator = Modulator(None, lambda x, backoff_db: shaper(torch.tensor(x), backoff_db).numpy(), WIDE, 4)
+    for drive_db in (-8.0, -2.0):
+        sent = modulator.request(count=4, seed=3, frame=WIDE, drive_db=drive_db).samples
+        assert db(power(sent) * 35 / 33) == pytest.approx(drive_db - 12, abs=0.02)
+        assert aclr_db(saleh(sent)) > 48
+    assert aclr_db(saleh(plain(3))) < 31
+
+
+def test_clipping_and_filtering_cuts_peaks_and_adds_nothing_next_door():
+    with torch.no_grad():
+        reduced = ClippingAndFiltering(WIDE)(torch.tensor(plain(0) / 0.2)).numpy()
+    assert papr_db(reduced, WIDE) < 5.2
+    assert aclr_db(reduced) > 65
+
+
+def searched(aclr_of, margin_of=lambda drive: drive, cap=0.0, papr=10.0, noisy=False):
+    limit = EmissionLimit(45, WIDE, cap)
+    search = DriveSearch(limit, limit.first_drive_db, (0.1, 0.5))
+    while (drive := search.next_drive_db()) is not None:
+        search.probes.append(
+            Probe(drive, aclr_of(drive), aclr_of(drive) - 45, noisy, 12 - papr - drive, margin_of(drive))
+        )
+    return search
+
+
+@pytest.mark.parametrize("fall", [1.5, 4, 7])
+@pytest.mark.parametrize("best", [-10, -3, 1.5])
+def test_the_search_comes_from_below_and_hardly_oversteps(fall, best):
+    search = searched(lambda drive: min(55, 45 + fall * (best - drive)))
+    assert best - 0.5 / fall - 0.05 <= search.best.drive_db <= best
+    assert min(each.aclr_db for each in search.probes) > 45 - 0.25 * fall
+    assert search.bound == "emissions"
+
+
+def test_an_amplifier_that_compresses_at_the_first_probe_is_backed_off():
+    search = searched(lambda drive: 45 - 2 * (drive + 18))
+    assert -18.3 < search.best.drive_db <= -18
+    assert max(each.drive_db for each in search.probes) == -12
+
+
+@pytest.mark.parametrize(
+    ("options", "drive", "bound"),
+    [
+        ({}, 2, "converter"),
+        ({"cap": -15.0}, -3.1, "radio host"),
+        ({"margin_of": lambda drive: -abs(drive + 4)}, -4, "distortion"),
+    ],
+)
+def test_other_things_than_emissions_end_the_search(options, drive, bound):
+    search = searched(lambda _: 59.1, **options)
+    assert (search.best.drive_db, search.bound) == (pytest.approx(drive, abs=0.01), bound)
+
+
+@pytest.mark.parametrize(("aclr_of", "noisy"), [(lambda _: 25, False), (lambda drive: 35 + drive, True)])
+def test_what_is_never_seen_within_the_limit_never_passes_the_usual_power(aclr_of, noisy):
+    search = searched(aclr_of, noisy=noisy)
+    assert search.best is None
+    assert max(each.drive_db for each in search.probes) <= 0
