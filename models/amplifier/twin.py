@@ -70,7 +70,8 @@ class AmplifierTwin(nn.Module):
         knots, below = self._divisors(), place.detach().long().clamp(max=_KNOTS - 2)
         v = u / (knots.take(below) + knots.diff().take(below) * (place - below)).view_as(u)
         supply = filtered(power_of(v), _taps(self.supply_memory, 0) - self._supply_mean())
-        return (v + filtered(v - u, _taps(self.distortion_memory, 0)) + v * supply) * self.reach
+        w: Tensor = v + filtered(v - u, _taps(self.distortion_memory, 0)) + v * supply
+        return w * self.reach
 
     def forward(self, sent: Tensor) -> Tensor:
         return filtered(self.amplified(sent), torch.view_as_complex(self.echoes) + self._centre(_ECHOES))
@@ -126,7 +127,7 @@ class AmplifierTwin(nn.Module):
         moved = np.interp(places, np.arange(_KNOTS), knots) + (places - _KNOTS + 1).clip(0) * (knots[-1] - knots[-2])
         self.compression.copy_(torch.view_as_real(torch.from_numpy(moved - 1)))
         self.image_and_leak[1] /= ratio
-        self.supply_memory *= ratio**2
+        self.supply_memory.mul_(ratio**2)
         self.echoes.zero_()
         self.reach.fill_(reach)
 

@@ -88,9 +88,18 @@ class Probing:
         self.steps = self.gathers + 1
         self._captures: dict[float, FoundFrames] = {}
         self._probes: list[Probe] = []
+        # A checkpoint may fall between the last step and the next stage. The search must not start again then.
+        self._outcome = nn.Module()
+        self._outcome.register_buffer("is_over", is_over := torch.tensor(False))
+        self._is_over = is_over
 
     def state(self) -> list[Any]:
-        return [self._plan.model, self._plan.model.drive, *([self._amplifier] if self._amplifier else [])]
+        return [
+            self._plan.model,
+            self._plan.model.drive,
+            self._outcome,
+            *([self._amplifier] if self._amplifier else []),
+        ]
 
     def _search(self) -> DriveSearch:
         limit, trained_db = self._plan.limit, float(self._plan.model.drive.db)
@@ -102,7 +111,7 @@ class Probing:
 
     def propose(self, step: int) -> Proposal | None:
         drive_db = self._search().next_drive_db() if self._plan.limit else None if self._captures else 0.0
-        if drive_db is None or step >= self.gathers:
+        if drive_db is None or step >= self.gathers or self._is_over:
             return None
         return Proposal(self._plan.model.modulator().at_drive(drive_db), PROBE_FRAMES, any_transmitter=True)
 
@@ -118,6 +127,7 @@ class Probing:
             self._plan.model.drive.db = (search.best or search.cleanest).drive_db
         found = self._captures.get(float(self._plan.model.drive.db)) or next(iter(self._captures.values()))
         self._captures.clear()
+        self._is_over.fill_(True)
         return self._fit(self._amplifier, found) if self._amplifier else {}
 
     def _note(self, found: FoundFrames) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """The amplifier's twin, the predistorter and the drive search, against amplifiers that are given by formula."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,7 @@ WIDE = testbed.FrameFormat(oversampling=4)
 
 
 def saleh(sent):
-    """A travelling-wave tube behind a filter: nothing like the simulator's curve. Its output peaks at an input of 0.6."""
+    """A travelling-wave tube behind a filter, unlike the simulator's curve. Its output peaks at an input of 0.6."""
     inputs = signal.lfilter([1, -0.08j, 0.03], 1, sent.ravel()).reshape(sent.shape)
     level = np.abs(inputs / 0.6) ** 2
     return (inputs / (1 + level) * np.exp(0.6j * level / (1 + level))).astype(np.complex64)
@@ -35,13 +37,18 @@ def plain(seed, count=6):
     return waveform_of(frames(count=count, seed=seed, frame=WIDE, drive_db=-2.0)).reshape(count, -1)
 
 
-@pytest.fixture(scope="module")
-def twin():
-    rng, sent, twin = np.random.default_rng(0), plain(0), AmplifierTwin()
+def fitted(twin, sent):
+    """To a capture with gain, noise and phase noise."""
+    rng = np.random.default_rng(0)
     wander = np.exp(1j * np.cumsum(rng.normal(0, 0.005, sent.shape), axis=1))
     received = (3 * saleh(sent) * wander + 1e-3 * noise(rng, *sent.shape)).astype(np.complex64)
     twin.fit(torch.tensor(sent), torch.tensor(received))
     return twin
+
+
+@pytest.fixture(scope="module")
+def twin():
+    return fitted(AmplifierTwin(), plain(0))
 
 
 def test_the_twin_predicts_other_frames_and_their_regrowth(twin):
@@ -52,15 +59,19 @@ def test_the_twin_predicts_other_frames_and_their_regrowth(twin):
     assert aclr_db(predicted) == pytest.approx(aclr_db(truth), abs=0.3)
 
 
-def test_a_predistorter_fitted_to_the_twin_linearises_the_amplifier_at_any_drive(twin):
+def test_predistortion_linearises_the_amplifier_at_any_drive_and_gains_from_closing_the_loop(twin):
     shaper = PredistortingShaper(ClippingAndFiltering(WIDE), WIDE).requires_grad_(False)
-    shaper.linearise(twin, torch.tensor(plain(2, 2) / 0.2)[:, None])
     modulator = Modulator(None, lambda x, backoff_db: shaper(torch.tensor(x), backoff_db).numpy(), WIDE, 4)
-    for drive_db in (-8.0, -2.0):
-        sent = modulator.request(count=4, seed=3, frame=WIDE, drive_db=drive_db).samples
-        assert db(power(sent) * 35 / 33) == pytest.approx(drive_db - 12, abs=0.02)
-        assert aclr_db(saleh(sent)) > 48
-    assert aclr_db(saleh(plain(3))) < 31
+
+    def sent(drive_db, seed):
+        return modulator.request(count=4, seed=seed, frame=WIDE, drive_db=drive_db).samples.reshape(4, -1)
+
+    shaper.linearise(twin, unshaped := torch.tensor(plain(2, 2) / 0.2)[:, None])
+    open_loop_db = aclr_db(saleh(sent(-2.0, 3)))
+    shaper.linearise(fitted(copy.deepcopy(twin), sent(-2.0, 4)), unshaped)
+    assert aclr_db(saleh(plain(3))) + 15 < open_loop_db < aclr_db(saleh(sent(-2.0, 3))) - 3
+    assert aclr_db(saleh(weak := sent(-8.0, 3))) > 55
+    assert db(power(weak) * 35 / 33) == pytest.approx(-20, abs=0.02)
 
 
 def test_clipping_and_filtering_cuts_peaks_and_adds_nothing_next_door():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,15 +51,11 @@ def by_signal(transceivers: Mapping[str, Transceiver], names: Iterable[str]) -> 
 
 
 def measure_signals(bench: Bench, transceivers: Mapping[str, Transceiver], frames: int) -> dict[str, Signal]:
-    sees_neighbours, signals = bench.config.frame.oversampling >= OVERSAMPLING, {}
+    sees_neighbours, signals = bench.config.frame.oversampling >= OVERSAMPLING, dict[str, Signal]()
     is_multipath = sees_neighbours and bench.folder.once("multipath", lambda: _has_multipath(bench))
     for names in by_signal(transceivers, transceivers):
-        modulator = transceivers[names[0]].modulator
-        stored = bench.folder.once(
-            f"signal of {names[0]}",
-            lambda sender=modulator: asdict(_measure(bench, sender, frames, is_multipath)),  # type: ignore[misc]
-        )
-        signals |= dict.fromkeys(names, Signal(**stored))
+        measure = partial(_measure, bench, transceivers[names[0]].modulator, frames, is_multipath)
+        signals |= dict.fromkeys(names, Signal(**bench.folder.once(f"signal of {names[0]}", measure)))
     return signals
 
 
@@ -79,7 +76,7 @@ def _has_multipath(bench: Bench) -> bool:
     return found is not None and has_multipath([equalise(found)])
 
 
-def _measure(bench: Bench, modulator: Modulator, frames: int, is_multipath: bool) -> Signal:
+def _measure(bench: Bench, modulator: Modulator, frames: int, is_multipath: bool) -> dict[str, Any]:
     """Under a limit, on the payloads that confirmed the drive. So only a change in the link can break it now."""
     frames = bench.config.compare.frames_per_capture if bench.limit else frames
     limit, seeds = bench.limit, (bench.seed("signal", index) for index in range(signal_captures(bench.config)))
@@ -97,9 +94,10 @@ def _measure(bench: Bench, modulator: Modulator, frames: int, is_multipath: bool
     if emissions:
         figures |= {"spectrum": _spectrum(emissions, rate_hz), "gain_and_phase": _curves(receptions[0], modulator)}
     if not (limit and emissions):
-        return Signal(figures, 0.0, True)
+        return asdict(Signal(figures, 0.0, True))
     level = pooled([each.found.recorded or each.found.levels for each in receptions]).signal
-    return Signal(figures, level, emissions.aclr_db >= limit.aclr_db and emissions.occupied_share >= MIN_OCCUPIED_SHARE)
+    is_within = emissions.aclr_db >= limit.aclr_db and emissions.occupied_share >= MIN_OCCUPIED_SHARE
+    return asdict(Signal(figures, level, is_within))
 
 
 def _spectrum(emissions: Emissions, rate_hz: float) -> dict[str, Any]:

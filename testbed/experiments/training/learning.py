@@ -1,5 +1,6 @@
 """Training a setup that has weights, and everything else about setups that needs torch."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,7 @@ def _require_no_collapse(plan: TrainingPlan, untrained_bmi: float, history: dict
 
 def predicted_bmi(summary: dict[str, Any]) -> float | None:
     """What the last steps through the channel model reached."""
-    rows = next((rows for key, rows in reversed(summary["history"].items()) if key.startswith("offline")), None)
+    rows = next((rows for key, rows in reversed(summary["history"].items()) if fnmatch(key, "offline*/bmi")), None)
     return float(np.mean([value for _, value in rows[-max(1, len(rows) // 5) :]])) if rows else None
 
 
@@ -122,5 +123,11 @@ def load_trained(config: Config, path: Path) -> tuple[Autoencoder, dict[str, Any
         raise ConfigError(
             f"{path} has {model.design.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. "
             "Change the setting."
+        )
+    trained, frame = model.design.frame, config.frame
+    if model.shaper is not None and (trained.length, trained.oversampling) != (frame.length, frame.oversampling):
+        raise ConfigError(
+            f"The shaper in {path} was trained for frames of {trained.length} samples at frame.oversampling = "
+            f"{trained.oversampling}. Remove the frame settings that differ, or train it again."
         )
     return model.to(choose_device(config.training.device)), {"weights": weight_count(model)} | summary
