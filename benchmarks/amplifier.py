@@ -54,8 +54,8 @@ def points_64():
 
 
 def loose_limit():
-    compare("16 points", 30, PRESET)
-    compare("64 points", 30, PRESET | DENSE)
+    compare("16 points", 30, PRESET | SHORT)
+    compare("64 points", 30, PRESET | DENSE | SHORT)
 
 
 def plutos():

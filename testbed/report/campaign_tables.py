@@ -55,6 +55,8 @@ def _observations(experiment: str, figures: Results) -> Iterator[Row]:
                 | {"baseline": baseline}
                 | _with_interval("gain", gain.get("db"), gain.get("interval_db"))
                 | {key: setup[key] for key in ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")}
+                | _with_interval("margin", setup.get("margin_db"), setup.get("margin_interval_db"))
+                | {key: setup.get(key) for key in ("backoff_db", "aclr_db", "papr_db", "evm_db", "goodput_bps")}
                 | figures["compare"]
             )
     elif experiment == "onebit":

@@ -66,7 +66,7 @@ def _drives(setups: dict[str, Any], limit_db: float) -> Figure:
 
 
 def emission_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
-    setups, limit_db = results["setups"], results["compare"].get("aclr_db")
+    setups, limit_db = results["setups"], results["compare"].get("aclr_limit_db")
     if any("spectrum" in setup for setup in setups.values()):
         caption = "Received spectra, and the noise under each (dashed). The limit holds for the mean over a bar."
         yield "spectra", caption, _spectra(setups, limit_db)

@@ -19,7 +19,7 @@ def aclr_notes(*several: Row) -> list[str]:
 
 
 def signals_table(results: Results) -> Table:
-    setups, limit_db = results["setups"], results["compare"]["aclr_db"]
+    setups, limit_db = results["setups"], results["compare"]["aclr_limit_db"]
     header = ["Setup", "Margin, dB", "ACLR, dB", "PAPR, dB", "EVM, dB", "Goodput, Mbit/s"]
     notes = [
         "The margin is how far the noise may rise above the link's own before the block error rate is 0.01. PAPR is "

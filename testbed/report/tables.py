@@ -150,7 +150,7 @@ def run_tables(results: Results) -> list[Table]:
         (bool(results.get("problems")), _problems),
         ("captures" in results, _data_set),
         ("setups" in results, _setups),
-        ("aclr_db" in results.get("compare", {}), signals_table),
+        ("aclr_limit_db" in results.get("compare", {}), signals_table),
         (bool(channel_models(results)), _channel_models),
     ]
     return [build(results) for present, build in sections if present]

@@ -79,7 +79,11 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
         start_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code)
         curves = sweep.to_crossings(names, start_db, max(each.snr_db for each in [*own.values()] or [levels]))
     curves, is_distorted = {name: curves[name] for name in names}, levels.distortion > _LEAST_DISTORTION * levels.noise
-    snrs_db = {name: own.get(name, levels).snr_db for name in names if signals[name].is_ranked}
+    snrs_db = {
+        name: levels.snr_db if settings.sweep == "gain" else decibels(_mean_signal(curve) / levels.noise)
+        for name, curve in curves.items()
+        if signals[name].is_ranked
+    }
     setups = summarise(curves, effort, config.seed, snrs_db if bench.limit else None)
     return {
         "setups": {
@@ -88,7 +92,7 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
         },
         "problems": dict(curve_problems(curves, effort, link.tolerance_db)) | limit_problems(signals, settings.aclr_db),
         "compare": {
-            "aclr_db": settings.aclr_db,
+            "aclr_limit_db": settings.aclr_db,
             "sweep": settings.sweep,
             "decoder": f"{DECODERS[config.autoencoder.decoder]}, at most {config.autoencoder.iterations} iterations"
             + (", with IDD" if config.autoencoder.idd else "")
@@ -99,6 +103,11 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
             "frames_per_capture": effort.frames,
         },
     }
+
+
+def _mean_signal(curve: Mapping[float, Tally]) -> float:
+    total = sum(signal for tally in curve.values() for signal, _ in tally.powers)
+    return total / sum(tally.blocks.captures for tally in curve.values())
 
 
 def _margin(setup: dict[str, Any], link_snr_db: float | None) -> dict[str, Any]:
