@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,12 @@ from testbed.radio.simulator.frontends import SimTransmitter
 PRESET = {"sim.preset": "amplifier"}
 DENSE = {"autoencoder.bits_per_symbol": 6, "code.rate": "3/4"}
 SETUPS = ["qam-csi", "qam-dpd", "waveform"]
-SHORT = {"training.amplifier_steps": 240, "training.tuning_captures": 4, "compare.blocks": 600}
+SHORT = {
+    "training.amplifier_steps": 240,
+    "training.tuning_captures": 4,
+    "compare.blocks": 600,
+    "compare.frames_per_capture": 25,
+}
 
 
 def compare(title, limit_db, settings, setups=SETUPS):
@@ -73,22 +79,28 @@ def plutos():
         compare("emulated Plutos", 45, trainer | SHORT)
 
 
-def measured(limit_db=35):
-    """Each recording's peak is put at full scale, and every sample sent is checked against it."""
-    peaks, start = [], SimTransmitter.start
-    SimTransmitter.start = lambda self, sending: peaks.append(np.abs(sending.samples).max()) or start(self, sending)
+def measured(limit_db=40):
+    """Each recording's peak is put at full scale, and a limiter keeps the twin from ever seeing more."""
+    shares, start = [], SimTransmitter.start
+
+    def start_limited(transmitter, sending):
+        excess = np.maximum(np.abs(sending.samples), 1)
+        shares.append(np.mean(excess > 1))
+        return start(transmitter, replace(sending, samples=sending.samples / excess))
+
+    SimTransmitter.start = start_limited
     for path in sorted(Path(os.environ["AMPLIFIER_RECORDINGS"]).glob(os.environ.get("AMPLIFIER_FILES", "*pa*.npz"))):
         with tempfile.TemporaryDirectory() as folder, np.load(path) as recording:
             sent, received = recording["x"][:40_000], recording["y"][:40_000]
             np.savez(scaled := Path(folder) / "pair.npz", x=sent / np.abs(sent).max(), y=received)
             fitted = testbed.run("fit", {"channel_model.kinds": ["twin"]}, recording=scaled, out=Path(folder) / "fit")
             link = {"sim.model_file": str(next(Path(fitted["folder"]).glob("weights/*"))), "sim.snr_db": 55.0}
-            peaks.clear()
+            shares.clear()
             try:
                 compare(path.stem, limit_db, link | {"frame.oversampling": 4, "radio.sample_rate_hz": 8e6} | SHORT)
             except testbed.TestbedError as error:
                 print(f"{path.stem}: {error}")
-            print(f"  strongest sample sent: {max(peaks):.3f} of the recorded peak", flush=True)
+            print(f"  the limiter cut {np.mean(shares):.1e} of the samples", flush=True)
     SimTransmitter.start = start
 
 

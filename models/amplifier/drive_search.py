@@ -65,7 +65,7 @@ class Probe:
     room_db: float
     is_limited_by_noise: bool
     headroom_db: float
-    """Of its highest I or Q value, below full scale."""
+    """Of its envelope's peak below full scale. A radio that shifts the signal digitally turns that onto I or Q."""
     margin_db: float | None = None
     """An estimate, where one was made and the link could carry the code."""
 
@@ -73,7 +73,7 @@ class Probe:
     def of(
         cls, limit: EmissionLimit, drive_db: float, emissions: Emissions, sent: Array, margin_db: float | None = None
     ) -> "Probe":
-        headroom_db = -decibels(float(np.abs(sent.view(np.float32)).max()) ** 2)
+        headroom_db = -decibels(float(np.abs(sent).max()) ** 2)
         return cls(
             drive_db, emissions.aclr_db, limit.room_db(emissions), emissions.is_limited_by_noise, headroom_db, margin_db
         )
