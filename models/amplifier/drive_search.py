@@ -14,7 +14,7 @@ from testbed.radio.waveform.signals import decibels
 
 MOST_PROBES, PROBE_FRAMES = 60, 16
 # Where a search begins, unless frame.backoff_db is more.
-FIRST_BACKOFF_DB = 24.0
+_FIRST_BACKOFF_DB = 24.0
 
 # A plain amplifier compresses gradually. Behind a predistorter it stays clean up to a wall, which gives no warning.
 SMOOTH_STEPS_DB, SHAPED_STEPS_DB = (0.25, 2.0), (0.15, 0.5)
@@ -22,6 +22,8 @@ SMOOTH_STEPS_DB, SHAPED_STEPS_DB = (0.25, 2.0), (0.15, 0.5)
 # A step allows for the ACLR to fall by this many decibels for each of drive. A smooth amplifier's falls by 2 to 4.
 _STEEPEST_FALL = 7.0
 _FINE_DB = 0.1
+# Of the I and Q values. Plain frames lose as many at the least back-off that can be set.
+_CLIPPED_SHARE = 7e-5
 # Changes in a probe's figures that are more than chance.
 _CLEAR_DB = 0.3
 # From the top of a waterfall to a block error rate of 0.01.
@@ -45,7 +47,7 @@ class EmissionLimit:
 
     @property
     def first_drive_db(self) -> float:
-        return min(self.frame.backoff_db - FIRST_BACKOFF_DB, 0.0, self.highest_drive_db)
+        return min(self.frame.backoff_db - _FIRST_BACKOFF_DB, 0.0, self.highest_drive_db)
 
     @property
     def highest_drive_db(self) -> float:
@@ -53,9 +55,9 @@ class EmissionLimit:
         return self.max_mean_dbfs + self.frame.backoff_db - _FINE_DB
 
     def room_db(self, emissions: Emissions) -> float:
-        """How far the emissions are surely within the tighter of the two rules. Negative if they may break one."""
-        spill_db = decibels((1 - MIN_OCCUPIED_SHARE) / max(1 - emissions.occupied_share, 1e-9))
-        return min(emissions.assured_aclr_db - self.aclr_db, _STEEPEST_FALL * spill_db)
+        """How far the emissions are surely within the ACLR. Negative too if the power spills out of its channel."""
+        spill_db = decibels((1 - emissions.occupied_share) / (1 - MIN_OCCUPIED_SHARE)) + _FINE_DB
+        return min(emissions.assured_aclr_db - self.aclr_db, -_STEEPEST_FALL * spill_db if spill_db > 0 else np.inf)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Probe:
     room_db: float
     is_limited_by_noise: bool
     headroom_db: float
-    """Of its envelope's peak below full scale. A radio that shifts the signal digitally turns that onto I or Q."""
+    """How much more it could be driven before the converter clips too many of its values."""
     margin_db: float | None = None
     """An estimate, where one was made and the link could carry the code."""
 
@@ -73,7 +75,7 @@ class Probe:
     def of(
         cls, limit: EmissionLimit, drive_db: float, emissions: Emissions, sent: Array, margin_db: float | None = None
     ) -> "Probe":
-        headroom_db = -decibels(float(np.abs(sent).max()) ** 2)
+        headroom_db = -decibels(float(np.quantile(np.abs(sent.view(np.float32)), 1 - _CLIPPED_SHARE)) ** 2)
         return cls(
             drive_db, emissions.aclr_db, limit.room_db(emissions), emissions.is_limited_by_noise, headroom_db, margin_db
         )
@@ -133,7 +135,7 @@ class DriveSearch:
             return min(probe.drive_db + SMOOTH_STEPS_DB[1], self.known_db)
         room_db = abs(probe.room_db - self.room_db[0])
         step_db = np.clip(room_db / _STEEPEST_FALL, *self.steps_db)
-        return probe.drive_db + min(float(step_db), probe.headroom_db)
+        return probe.drive_db + min(float(step_db), max(probe.headroom_db, 0))
 
     def _climb(self, probes: list[Probe]) -> float | None:
         *_, top = passed = list(filter(self._passes, probes))
