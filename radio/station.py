@@ -59,7 +59,7 @@ class StationInfo(Schema):
     transmit_channels: int
     receive_channels: int
     transmits_in_step: bool
-    """Whether those channels share one clock."""
+    """Whether the transmit channels share one clock."""
     passes_all_subcarriers: bool
     """Whether DC and the band edges are usable, which they are only on an ideal simulator."""
     max_clipped_share: float

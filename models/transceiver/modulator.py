@@ -104,7 +104,7 @@ class Modulator:
         frames = coded_frames(named, explored(self.values(named), named))
         frames = shaped(frames, self.shaper, numerology(named.frame), named.drive_db)
         checked_power(frames, "shaper")
-        return CodedFrames(**vars(named) | {"samples": without_clipping(frames).reshape(1, -1)})
+        return CodedFrames.model_validate(vars(named) | {"samples": without_clipping(frames).reshape(1, -1)})
 
     def values(self, request: CodedFrames) -> Array:
         """[frame, data point] at power 1, without exploration."""

@@ -49,7 +49,7 @@ def frame_count(frame: FrameFormat) -> int:
 
 
 def array_soundings(users: int, in_step: bool, antennas: int, **options: Any) -> list[Sounding]:
-    """Coded frames use only the first channels, so these look at the others."""
+    """Coded frames use only the first transmit channel, so these look at each pair of channels."""
     if users == antennas == 1:
         return []
     if in_step:
@@ -67,12 +67,9 @@ def clipped_capture(error: RejectedCapture) -> Capture:
 def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
     radio, antennas = config.radio, config.radio.receive_channels
     soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
-    return list(
-        map(
-            PlannedRequest,
-            (qam_frames(config, frame_count(config.frame)), silence(IDLE_SAMPLES, like=config.frame), *soundings),
-        )
-    )
+    idle = silence(IDLE_SAMPLES, like=config.frame)
+    requests: list[Request] = [qam_frames(config, frame_count(config.frame)), idle, *soundings]
+    return list(map(PlannedRequest, requests))
 
 
 def planned_diagnosis(config: Config) -> list[PlannedRequest]:
@@ -238,7 +235,8 @@ def _array(
     for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
         capture = measure(request, f"array-user{request.first_user:02d}" if request.first_user else "array")
         try:
-            sounded = receive_sounding(decimated(capture.samples, request.frame.oversampling), request)
+            samples = decimated(capture.samples, request.frame.oversampling)
+            sounded = receive_sounding(samples, request, 2.0 ** (1 - capture.settings.converter_bits))
             used = sounded.reference[0, 0] != 0
             noise = np.maximum(sounded.noise_power, rounding_noise(capture.settings.converter_bits))
             rows.append(power(sounded.reference[..., used]).mean(axis=-1) / noise)
