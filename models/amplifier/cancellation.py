@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.amplifier.envelopes import envelope
-from testbed.models.autoencoder.networks import Constellation
 from testbed.models.transceiver.receivers import llrs_from
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.signals import power_of
@@ -20,7 +19,8 @@ class DistortionCanceller(nn.Module):
     """Each round goes from soft symbols back to time, where clipping is a function of the envelope. There a small
     network estimates the distortion and what remains of it. It starts as the exact demapper."""
 
-    def __init__(self, mapper: Constellation, fft_size: int) -> None:
+    def __init__(self, mapper: Any, fft_size: int) -> None:
+        """`mapper` is a module whose `points()` gives its table."""
         super().__init__()
         # Twice oversampled, so that peaks between the samples show.
         self.mapper, self._size = mapper, 2 * fft_size

@@ -235,8 +235,10 @@ def _array(
     for request in array_soundings(info.transmit_channels, info.transmits_in_step, antennas, **options):
         capture = measure(request, f"array-user{request.first_user:02d}" if request.first_user else "array")
         try:
-            samples = decimated(capture.samples, request.frame.oversampling)
-            sounded = receive_sounding(samples, request, 2.0 ** (1 - capture.settings.converter_bits))
+            # Decimated samples no longer show the converter's steps.
+            factor = request.frame.oversampling
+            step = 2.0 ** (1 - capture.settings.converter_bits) if factor == 1 else 0.0
+            sounded = receive_sounding(decimated(capture.samples, factor), request, step)
             used = sounded.reference[0, 0] != 0
             noise = np.maximum(sounded.noise_power, rounding_noise(capture.settings.converter_bits))
             rows.append(power(sounded.reference[..., used]).mean(axis=-1) / noise)
