@@ -1,5 +1,6 @@
 """Training a setup that has weights, and everything else about setups that needs torch."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from testbed.experiments.bench import Bench
 from testbed.experiments.frames import all_found_in
 from testbed.experiments.training.loop import TrainingLoop
 from testbed.experiments.training.sources import Source
+from testbed.models.amplifier.drive_search import EmissionLimit
 from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
 from testbed.models.autoencoder.methods import require_trainable, trainers_of
 from testbed.models.autoencoder.offline import losses_in_white_noise
@@ -34,10 +36,10 @@ def new_model(config: Config, name: str) -> Autoencoder:
     return model.to(choose_device(config.training.device))
 
 
-def _new_plan(config: Config, name: str, antennas: int) -> TrainingPlan:
+def _new_plan(config: Config, name: str, antennas: int, limit: EmissionLimit | None = None) -> TrainingPlan:
     model, recipe = new_model(config, name), SETUPS[name].recipe(config.design)
     plan = TrainingPlan(
-        model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas
+        model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas, limit
     )
     # Lazy layers get their weights in their first call.
     _bmi_in_white_noise(plan)
@@ -67,7 +69,7 @@ def require_learning(config: Config, name: str, antennas: int) -> None:
 
 
 def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
-    plan = _new_plan(bench.config, name, source.antennas)
+    plan = _new_plan(bench.config, name, source.antennas, bench.limit)
     model, trainers, untrained_bmi = (
         plan.model,
         trainers_of(str(SETUPS[name].trained_by), plan),
@@ -106,7 +108,7 @@ def _require_no_collapse(plan: TrainingPlan, untrained_bmi: float, history: dict
 
 def predicted_bmi(summary: dict[str, Any]) -> float | None:
     """What the last steps through the channel model reached."""
-    rows = next((rows for key, rows in reversed(summary["history"].items()) if key.startswith("offline")), None)
+    rows = next((rows for key, rows in reversed(summary["history"].items()) if fnmatch(key, "offline*/bmi")), None)
     return float(np.mean([value for _, value in rows[-max(1, len(rows) // 5) :]])) if rows else None
 
 
@@ -121,5 +123,11 @@ def load_trained(config: Config, path: Path) -> tuple[Autoencoder, dict[str, Any
         raise ConfigError(
             f"{path} has {model.design.bits} bits a symbol, but autoencoder.bits_per_symbol = {wanted}. "
             "Change the setting."
+        )
+    trained, frame = model.design.frame, config.frame
+    if model.shaper is not None and (trained.length, trained.oversampling) != (frame.length, frame.oversampling):
+        raise ConfigError(
+            f"The shaper in {path} was trained for frames of {trained.length} samples at frame.oversampling = "
+            f"{trained.oversampling}. Remove the frame settings that differ, or train it again."
         )
     return model.to(choose_device(config.training.device)), {"weights": weight_count(model)} | summary
