@@ -44,6 +44,7 @@ class Take:
     center_frequency_hz: float
     seed: int = 0
     frame_length: int = 2800
+    oversampling: int = 1
 
 
 @dataclass(frozen=True)

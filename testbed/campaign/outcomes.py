@@ -15,6 +15,7 @@ from testbed.report.results import Results
 from testbed.run_files.folder import read_results
 
 _TRAINING = ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")
+_SIGNAL = ("margin_db", "margin_interval_db", "backoff_db", "aclr_db", "papr_db", "evm_db", "goodput_bps")
 _LINK = ("snr_db", "evm_db", "block_error_rate", "cfo_hz", "delay_spread_s", "frames_sent", "frames_found", "ok")
 
 
@@ -25,7 +26,7 @@ def _pick(results: Results, *keys: str) -> Results:
 def _figures(experiment: str, results: Results) -> Results:
     """The main figures, mostly under the names that the point's results.json gives them."""
     if experiment == "check":
-        return _pick(results, *_LINK, "level_dbfs", "rx_gain_db", "problems")
+        return _pick(results, *_LINK, "aclr_db", "level_dbfs", "rx_gain_db", "problems")
     if experiment == "capture":
         return _pick(results, "captures", "frames_sent", "frames_found", "airtime_s")
     if experiment == "onebit":
@@ -39,7 +40,7 @@ def _figures(experiment: str, results: Results) -> Results:
     if experiment == "train":
         (setup,) = results["setups"].values()
         return _pick(setup, *_TRAINING) | {"bmi_is_predicted": bool(setup.get("bmi_is_predicted"))}
-    keys = ("required_snr_db", "required_snr_interval_db", "gain_over", *_TRAINING)
+    keys = ("required_snr_db", "required_snr_interval_db", "gain_over", *_TRAINING, *_SIGNAL)
     setups = {name: _pick(setup, *keys) for name, setup in results["setups"].items()}
     return _pick(results, "problems") | {"setups": setups, "compare": _pick(results["compare"], "link_snr_db")}
 

@@ -9,7 +9,7 @@ from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.estimation import soundings
 from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.radio.waveform.constellation import qam
-from testbed.radio.waveform.detection import without_dc
+from testbed.radio.waveform.detection import baseband
 from testbed.radio.waveform.synchronisation import locate
 from testbed.run_files.progress import track
 
@@ -45,7 +45,7 @@ def run(bench: Bench) -> dict[str, Any]:
     airtime_s = 0.0
     for done, capture in enumerate(captures, start=1):
         assert not isinstance(capture.request, RawWaveform)
-        located = locate(without_dc(capture.samples), capture.request)
+        located = locate(baseband(capture.samples, capture.request.frame), capture.request)
         sent, found = sent + capture.request.count, found + (int(located.found.sum()) if located else 0)
         airtime_s += capture.airtime_s
         if not found and done >= min(_PATIENCE, settings.count):

@@ -47,6 +47,8 @@ def check_sounding(config: Config) -> None:
 
 
 def sounding_request(config: Config, users: int, is_ideal: bool, seed: int) -> Sounding:
+    if config.frame.oversampling > 1:
+        raise ConfigError("Soundings are quantised at the OFDM rate. Set frame.oversampling = 1.")
     everywhere = is_ideal if config.onebit.all_subcarriers is None else config.onebit.all_subcarriers
     try:
         return Sounding(
