@@ -71,9 +71,10 @@ def error_vector_power(reception: Reception, request: CodedFrames, values: Array
     `values` is [frame, data point] as the mapper gave them, if not the points of the request's constellation.
     """
     errors = power(reception.symbols - (payload_of(request).symbols if values is None else values)[reception.indices])
-    strengths = np.tile(
-        power(reception.estimate.response[..., reception.timing.plan.data]).sum(axis=1), request.frame.payload_symbols
-    )
+    is_data = reception.timing.plan.is_data
+    strengths = np.broadcast_to(power(reception.estimate.responses).sum(axis=1), (len(errors), *is_data.shape))[
+        :, is_data
+    ]
     return float(np.average(errors, weights=strengths + 1e-30))
 
 

@@ -16,6 +16,7 @@ from testbed.radio.waveform.synchronisation import Timing
 from testbed.radio.waveform.tracking import residual_drift, smooth_phase
 
 _TRAINING, _PAYLOAD = slice(TRAINING_SYMBOLS), slice(TRAINING_SYMBOLS, None)
+_CLEARLY_FASTER = 1.5
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,7 @@ class ChannelEstimator:
         phases = self._common_phases(observations, first[:, :, None])
         seen = np.concatenate([self._training.products[..., pilots], self._pilots.products], axis=2)
         if moves(seen * _unturning(phases), first[..., pilots]):
-            products, weights = self._on_the_grid(observations)
-            self._moving = MovingChannel(products, self._noise, self._timing, self._turns_a_frame)
-            return self._following(observations, self._moving.estimate(products, weights))
+            return self._following(observations, self._first_motion(observations, phases))
         return self._with_distortion(ChannelEstimate(self._response([self._training], phases), phases))
 
     def from_data(self, earlier: ChannelEstimate, means: Array, weights: Array) -> ChannelEstimate:
@@ -98,6 +97,15 @@ class ChannelEstimator:
             place = ..., each.symbols, each.subcarriers
             products[place], weights[place] = each.products, each.weights
         return products, weights
+
+    def _first_motion(self, observations: list[PilotObservation], phases: Array) -> Motion:
+        """Phase noise passes for a fast channel. Then the channel is much slower without the common phases."""
+        products, weights = self._on_the_grid(observations)
+        choices = [products, products * _unturning(phases)]
+        raw, steadied = (MovingChannel(each, self._noise, self._timing, self._turns_a_frame) for each in choices)
+        has_phase_noise = raw.doppler > _CLEARLY_FASTER * steadied.doppler
+        self._moving = steadied if has_phase_noise else raw
+        return self._moving.estimate(choices[has_phase_noise], weights)
 
     def _following(self, observations: list[PilotObservation], earlier: Motion) -> ChannelEstimate:
         assert self._moving

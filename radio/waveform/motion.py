@@ -5,7 +5,7 @@ leading eigenvectors of both, three frames of channel have a few dozen coefficie
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import special
@@ -91,7 +91,11 @@ class MovingChannel:
 
     def __init__(self, products: Array, noise: Array, timing: Timing, turns_a_frame: Array) -> None:
         """`turns_a_frame` [used subcarrier] is the drift that has been taken out of each frame by itself."""
-        plan, self._noise = timing.plan, noise[:, None]
+        plan = timing.plan
+        # Distortion is noise to the estimate too. Second differences show both, and hardly any motion.
+        scatter = power(np.diff(products[:, :, 1:, plan.pilots], 2, axis=2)).mean(axis=(0, 2, 3)) / 6
+        noise = noise + (scatter - noise[:, plan.pilots].mean(axis=1)).clip(0)[:, None]
+        self._noise = noise[:, None]
         slots = np.rint((timing.starts - timing.starts.min()) / (plan.frame.length * timing.stretch)).astype(int)
         frame_in = np.full(slots.max() + 3, -1)
         frame_in[slots + 1] = np.arange(slots.size)
@@ -114,12 +118,19 @@ class MovingChannel:
             self._neighbours[:, [0, 2]] = -1
         self.doppler = float(_DOPPLERS[best] / plan.frame.length)
 
-        training = products[:_LEARNING_FRAMES, :, :TRAINING_SYMBOLS].mean(axis=2).reshape(-1, plan.used.size)
-        self._frequencies = _over_frequency(training, float(noise.mean()) / TRAINING_SYMBOLS, timing)
-        values, vectors = _over_time(plan, _DOPPLERS[best], len(_PLACES))
-        snr = power(self._frequencies).sum() / noise.mean()
-        kept = np.clip(np.sum(values * snr > _NEGLIGIBLE * plan.windows.size), 2, _MOST_OVER_TIME)
-        self._times = (vectors * np.sqrt(values))[:, :kept].reshape(len(_PLACES), plan.windows.size, kept)
+        self._training, self._timing = products[:_LEARNING_FRAMES, :, :TRAINING_SYMBOLS].mean(axis=2), timing
+        self._correlation = _over_time(plan, _DOPPLERS[best], len(_PLACES))
+
+    @cached_property
+    def _bases(self) -> tuple[Array, Array]:
+        """Over time [place, symbol, coefficient] and over frequency, for coefficients of power 1."""
+        plan, noise, (values, vectors) = self._timing.plan, float(self._noise.mean()), self._correlation
+        frequencies = _over_frequency(
+            self._training.reshape(-1, plan.used.size), noise / TRAINING_SYMBOLS, self._timing
+        )
+        snrs = values * power(frequencies).sum() / (noise * plan.windows.size)
+        kept = np.clip(np.sum(snrs > _NEGLIGIBLE), 2, _MOST_OVER_TIME)
+        return (vectors * np.sqrt(values))[:, :kept].reshape(len(_PLACES), plan.windows.size, kept), frequencies
 
     def estimate(self, products: Array, weights: Array) -> Motion:
         """Both are [frame, antenna, symbol, subcarrier]. A pilot has the weight 1, and products include theirs."""
@@ -128,7 +139,7 @@ class MovingChannel:
         return Motion(np.concatenate(responses), np.concatenate(errors), self.doppler)
 
     def _posterior(self, products: Array, weights: Array, neighbours: Array) -> tuple[Array, Array]:
-        times, frequencies, is_there = self._times, self._frequencies, (neighbours >= 0)[..., None, None, None]
+        (times, frequencies), is_there = self._bases, (neighbours >= 0)[..., None, None, None]
         (_, symbols, over_time), over_frequency = times.shape, frequencies.shape[1]
         time_pairs = (times[..., None] * times[:, :, None]).reshape(len(_PLACES) * symbols, -1)
         frequency_pairs = (frequencies.conj()[..., None] * frequencies[:, None]).reshape(len(frequencies), -1)

@@ -126,6 +126,7 @@ def _link(results: Results) -> Table:
         "PAPR, dB": "papr_db" in results and number(results["papr_db"], 1),
         "Goodput without errors, Mbit/s": "goodput_bps" in results and number(results["goodput_bps"] / 1e6, 3),
         "Carrier offset": offset,
+        "Doppler shift, Hz": results.get("doppler_hz") and f"about {results['doppler_hz']:.0f}",
         "Delay spread, ns": found and number(1e9 * results["delay_spread_s"], 0),
         "SNR by user, dB": each("snr_db_by_user"),
         "SNR by antenna, dB": each("snr_db_by_antenna"),

@@ -48,10 +48,14 @@ def advise(figures: dict[str, Any], config: Config, sample_rate_hz: float) -> di
         else _absence(figures, sample_rate_hz, config.frame.oversampling, bool(problems))
     )
     if not problems and figures["block_error_rate"] > _MAX_BLOCK_ERROR_RATE:
-        if figures["evm_db"] > 3 - figures["snr_db"]:
+        if figures["doppler_hz"]:
             remedy = (
-                "The errors are well above the noise, as from phase noise or fast fading: "
-                "use a better clock, or a higher sample rate."
+                f"The channel moves, with a Doppler shift of about {figures['doppler_hz']:.0f} Hz. Shorten the frames "
+                "with frame.payload_symbols, raise the sample rate, or raise radio.tx.gain_db to get through the fades."
+            )
+        elif figures["evm_db"] > 3 - figures["snr_db"]:
+            remedy = (
+                "The errors are well above the noise, as from phase noise: use a better clock, or a higher sample rate."
             )
         else:
             remedy = "Raise radio.tx.gain_db, move or aim the antennas, or lower autoencoder.bits_per_symbol."
