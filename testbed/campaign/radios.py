@@ -13,7 +13,7 @@ from testbed.link.stations import open_station
 from testbed.radio.frontend import require_within
 from testbed.radio.station import LocalStation
 from testbed.run_files.folder import RunFolder
-from testbed.run_files.progress import say
+from testbed.run_files.progress import Task, say, showing
 
 _LOOK_EVERY_S = 2.0
 
@@ -49,6 +49,7 @@ def check_stations(points: Iterable[Point], campaign: RunFolder | None = None) -
             tried |= values
 
 
+@showing(Task("Waiting for the radio", state="waiting"))
 def wait_for_radios(config: Config, patience_s: float) -> bool:
     """Returns as soon as they open, with whether they were gone at first."""
     deadline, was_gone = time.monotonic() + patience_s, False

@@ -22,7 +22,7 @@ from testbed.config.schema import Config
 from testbed.report.campaign_tables import describe_point
 from testbed.report.page import write_report
 from testbed.run_files.folder import RunFolder, read_results
-from testbed.run_files.progress import reporting_to, say
+from testbed.run_files.progress import Task, note_failure, reporting_to, say, showing
 
 # A report takes seconds to draw, so one that grows overnight is redrawn only this often.
 _REPORT_EVERY_S = 300.0
@@ -90,7 +90,11 @@ class _Campaign:
                 self._cluster = Cluster(self._settings, self._resources)
             # It says that the campaign has ended, and holds nothing that the points' folders do not.
             results_file.unlink(missing_ok=True)
-            results = self._run_to_the_end(waiting)
+            done = len(outcomes.finished)
+            with showing(Task("Points", done, len(self._points), done)) as self._task:
+                results = self._run_to_the_end(waiting)
+        if failed := results["failed"]:
+            note_failure(self._path, f"{len(failed)} of {len(self._points)} points failed. {failed[0]['error']}")
         write_report(self._path, results)
         return results
 
@@ -144,6 +148,7 @@ class _Campaign:
         for point, failure in ends:
             self._outcomes.add(point, failure)
             self._ended += 1
+            self._task.done += 1
             self._busy_s += time.monotonic() - since
             since = time.monotonic()
             left = timedelta(seconds=round(self._busy_s / self._ended * (total - self._ended)))

@@ -119,18 +119,26 @@ def keys(config: ConfigFile = None, overrides: Overrides = None) -> None:
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="A finished run.")],
+    folders: Annotated[list[Path], typer.Argument(help="A finished run, or several to overlay.")],
     config: ConfigFile = None,
     overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The folder for the figures of several runs.")] = Path("overlay"),
 ) -> None:
-    """Redraw a run's report from its results.json."""
-    from testbed.report.page import write_report
+    """Redraw a run's report with each panel for a paper, or overlay the curves of several runs."""
+    from testbed.report.page import save_figure, write_report
+    from testbed.report.paper import overlays
     from testbed.report.terminal import print_summary
     from testbed.run_files.folder import read_results
 
-    results = read_results(folder)
-    write_report(folder, results)
-    print_summary(results, folder)
+    runs = {folder: read_results(folder) for folder in folders}
+    if len(runs) == 1:
+        write_report(folders[0], runs[folders[0]], with_panels=True)
+        print_summary(runs[folders[0]], folders[0])
+        return
+    are_distinct = len({folder.name for folder in runs} - {""}) == len(runs)
+    for name, figure in overlays({each.name if are_distinct else str(each): runs[each] for each in runs}).items():
+        save_figure(figure, out / name, with_panels=True)
+        typer.echo(f"Figure: {out / name}.pdf")
 
 
 for module in (onebit, recordings, campaign, monitor):

@@ -27,7 +27,8 @@ def monitor(
 
         from testbed.monitor.runs import RunView
 
-        with serving("runs", RunView(folder).state, settings.monitor.port) as address:
+        view = RunView(folder)
+        with serving("runs", view.state, settings.monitor.port, view.report) as address:
             typer.echo(f"Open {address} to follow {folder}. Ctrl-C ends the monitor.")
             threading.Event().wait()
     else:

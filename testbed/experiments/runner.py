@@ -15,7 +15,7 @@ from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.checking.bug_report import run_with_bug_report
 from testbed.link.keys import load_keys
 from testbed.run_files.folder import RunFolder
-from testbed.run_files.progress import reporting_to
+from testbed.run_files.progress import note_failure, reporting_to
 
 
 @dataclass(frozen=True)
@@ -88,4 +88,6 @@ def execute(experiment: str, prepared: Config, given: dict[str, Path], out: Path
             return results
 
         results = run_with_bug_report(run, prepared, folder) if experiment == "check" else run()
+        if experiment == "check" and not results["frames_found"]:
+            note_failure(folder.path, " ".join(results["problems"].values()))
         return folder.finish(results) | {"folder": str(folder.path)}

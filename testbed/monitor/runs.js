@@ -4,9 +4,16 @@ import { axis, byId, element, follow, plot, setStatus } from "./page.js";
 
 const STATUSES = {
   running: ["is under way.", "good"],
+  resting: ["is resting between two passes, with the transmitter off.", "good"],
+  waiting: ["is waiting.", "poor"],
   finished: ["has finished.", "good"],
   stopped: ["is unfinished, and not running. The same command with the same --out resumes it.", "poor"],
+  failed: ["has failed.", "bad"],
 };
+const ALWAYS_COUNTED = ["running", "finished", "stopped"];
+// The choice of a run lives in the address, so that it outlasts a reload.
+const chosenRun = () => new URLSearchParams(location.hash.slice(1)).get("run") ?? "";
+byId("run").onchange = ({ target }) => location.replace(`#${new URLSearchParams({ run: target.value })}`);
 const UNITS = { bmi: "BMI, bits a symbol", loss: "Loss" };
 const drawn = {};
 
@@ -18,19 +25,21 @@ function ifChanged(name, value, redraw) {
 }
 
 function showChoice({ runs, planned }) {
-  const [select, chosen] = [byId("run"), byId("run").value];
+  const [select, chosen] = [byId("run"), chosenRun()];
   const options = runs.map(({ name, status }) => new Option(`${name} (${status})`, name, false, name === chosen));
   select.replaceChildren(new Option("The latest", ""), ...options);
   const below = runs.filter(({ name }) => name !== ".");
-  const count = (status) => `${below.filter((run) => run.status === status).length} ${status}`;
-  byId("counts").textContent = Object.keys(STATUSES).map(count).join(", ") + (planned ? `, of ${planned} points` : "");
+  const counts = Object.keys(STATUSES)
+    .map((status) => [below.filter((run) => run.status === status).length, status])
+    .filter(([count, status]) => count || ALWAYS_COUNTED.includes(status));
+  byId("counts").textContent = counts.map((each) => each.join(" ")).join(", ") + (planned ? `, of ${planned} points` : "");
   byId("choice").hidden = runs.length < 2;
 }
 
 function bar(run, { description, done, total, remaining_s }) {
   const left = remaining_s < 90 ? `${Math.ceil(remaining_s)} s` : `${Math.round(remaining_s / 60)} min`;
-  const text = `${run === "." ? "" : `${run}: `}${description}, ${done} of ${total}${remaining_s ? `, ${left} left` : ""}`;
-  return element("label", {}, element("progress", { max: total, value: done }), text);
+  const text = `${run === "." ? "" : `${run}: `}${description}${total ? `, ${done} of ${total}` : ""}${remaining_s ? `, ${left} left` : ""}`;
+  return element("label", {}, element("progress", total ? { max: total, value: done } : {}), text);
 }
 
 function showTables(tables) {
@@ -50,7 +59,7 @@ function makeFigures(titles) {
 }
 
 // Names come from files, so they go into captions as text: Plotly would read markup in them.
-function showCurves(curves) {
+function showCurves({ name, curves }) {
   ifChanged("figures", curves.map(({ setup, figure }) => `${setup}: ${figure.split("/")[0]}`), makeFigures);
   byId("curves").querySelectorAll("figure > div").forEach((target, index) => {
     const { figure, rows } = curves[index];
@@ -58,25 +67,33 @@ function showCurves(curves) {
     plot(target, [{ ...trace, mode: rows.length > 30 ? "lines" : "lines+markers" }], {
       xaxis: axis("Step"),
       yaxis: axis(UNITS[figure.split("/").pop()] ?? "Value"),
-      uirevision: true,
+      uirevision: name,
     });
   });
 }
 
-function showAll(runs, { tables = [], curves = [] }) {
+function showAll(runs, { name, tables = [], curves = [] }) {
   byId("tasks").replaceChildren(...runs.flatMap((run) => run.tasks.map((task) => bar(run.name, task))));
   ifChanged("tables", tables, showTables);
-  ifChanged("curves", curves, showCurves);
+  ifChanged("curves", { name, curves }, showCurves);
 }
 
-function show({ folder, planned, runs, shown }) {
+function show({ folder, planned, runs, shown, has_report }) {
   const [text, tone] = STATUSES[shown.status];
   const name = shown.name === "." ? "The run" : shown.name;
   if (shown.problem) setStatus(`${name}: ${shown.problem}`, "bad");
-  else setStatus(`${name} (${shown.experiment}, started ${shown.started_utc}) ${text}`, tone);
+  else setStatus(`${name} (${shown.experiment}, started ${shown.started_utc}) ${text} ${shown.cause}`.trim(), tone);
+  Object.assign(byId("report"), { hidden: !has_report, href: `report?${new URLSearchParams({ run: shown.name })}` });
   byId("source").textContent = folder;
   ifChanged("choice", { planned, runs: runs.map(({ name, status }) => ({ name, status })) }, showChoice);
-  showAll(runs, shown);
+  const isAround = ({ name }) => name === "." || `${shown.name}/`.startsWith(`${name}/`);
+  showAll(runs.filter((run) => !chosenRun() || isAround(run) || shown.name === "."), shown);
 }
 
-follow({ show, clear: () => showAll([], {}), query: () => ({ run: byId("run").value }), pauseMs: 500, timeoutMs: 15000 });
+function clear() {
+  byId("report").hidden = true;
+  ifChanged("choice", { runs: [] }, showChoice);
+  showAll([], {});
+}
+
+follow({ show, clear, query: () => ({ run: chosenRun() }), pauseMs: 500, timeoutMs: 15000 });

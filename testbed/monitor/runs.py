@@ -15,12 +15,13 @@ from testbed.report.sheets import histories
 from testbed.report.summary import summary_tables
 from testbed.run_files.checkpoint import read_history
 from testbed.run_files.folder import read_results
-from testbed.run_files.progress import ACTIVITY_FILE
+from testbed.run_files.progress import ACTIVITY_FILE, FAILURE_FILE
 
 MAX_FOLDERS = 50_000
 _TABLE_ROWS = 200
 # A run reports every second. The rest allows for a busy machine, or a file server's clock.
 _ALIVE_FOR_S = 10.0
+_ALIVE = ("running", "resting", "waiting")
 # A run's own folders, which hold no runs, but may hold a million files.
 _NOT_SEARCHED = {"captures", "curves", "figures", "weights"}
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, SafetensorError)
@@ -32,11 +33,13 @@ class _Run:
     status: str
     changed_at: float
     tasks: list[dict[str, Any]]
+    cause: str = ""
 
 
 class RunView:
     def __init__(self, folder: Path) -> None:
-        if not folder.is_dir():
+        # A new project has no runs folder until its first run, which is worth waiting for.
+        if not folder.is_dir() and folder.resolve() != Path("runs").resolve():
             raise DataError(f"{folder} is not a folder. Give a run's or a campaign's --out, or none to see the link.")
         self._folder = folder
         self._find()
@@ -49,9 +52,13 @@ class RunView:
             return {"status": "error", "message": str(error)}
         if not (runs := [_look_at(name, path) for name, path in paths.items()]):
             return {"status": "waiting", "message": f"No run has started in {_printable(self._folder)} yet."}
-        # A campaign's own folder is a run too, but has nothing to show until it is finished.
-        candidates = [run for run in runs if run.name != "." or run.status == "finished"] or runs
-        latest = max(candidates, key=lambda run: (run.status == "running", run.changed_at))
+        # A campaign's points say nothing of its own state, so it stands for all that are not under way.
+        campaigns = [run.name for run in runs if (paths[run.name] / "points").is_dir()]
+        inside = tuple("" if name == "." else f"{name}/" for name in campaigns)
+        candidates = [
+            run for run in runs if run.status in _ALIVE or run.name in campaigns or not run.name.startswith(inside)
+        ]
+        latest = max(candidates, key=lambda run: (run.status in _ALIVE, run.changed_at))
         shown = next((run for run in runs if run.name == query.get("run")), latest)
         return {
             "status": "read",
@@ -59,7 +66,15 @@ class RunView:
             "planned": _details(self._folder).get("planned") if "." in paths else None,
             "runs": [vars(run) for run in runs],
             "shown": vars(shown) | _details(paths[shown.name]),
+            "has_report": (paths[shown.name] / "report.html").is_file(),
         }
+
+    def report(self, query: dict[str, str]) -> bytes | None:
+        """The page of the run named `run`, if there is one."""
+        try:
+            return (self._find()[query["run"]] / "report.html").read_bytes()
+        except (KeyError, OSError, DataError):
+            return None
 
     def _find(self) -> dict[str, Path]:
         paths = {}
@@ -85,16 +100,24 @@ def _changed_at(path: Path) -> float:
         return 0.0
 
 
-def _look_at(name: str, folder: Path) -> _Run:
-    if finished_at := _changed_at(folder / "results.json"):
-        return _Run(name, "finished", finished_at, [])
-    started_at = _changed_at(folder / "run.json")
-    if time.time() - _changed_at(folder / ACTIVITY_FILE) > _ALIVE_FOR_S:
-        return _Run(name, "stopped", started_at, [])
+def _read(path: Path, default: Any) -> Any:
     try:
-        return _Run(name, "running", started_at, json.loads((folder / ACTIVITY_FILE).read_bytes()))
+        return json.loads(path.read_bytes())
     except _DAMAGE:
-        return _Run(name, "running", started_at, [])
+        return default
+
+
+def _look_at(name: str, folder: Path) -> _Run:
+    finished_at = _changed_at(folder / "results.json")
+    if not finished_at and time.time() - _changed_at(folder / ACTIVITY_FILE) <= _ALIVE_FOR_S:
+        tasks = _read(folder / ACTIVITY_FILE, [])
+        status = next((task["state"] for task in tasks if task.get("state") in _ALIVE[1:]), "running")
+        return _Run(name, status, _changed_at(folder / "run.json"), tasks)
+    # Each heartbeat renames a file in the folder, so the folder's time is that of the run's end.
+    ended_at = finished_at or _changed_at(folder)
+    if cause := _read(folder / FAILURE_FILE, ""):
+        return _Run(name, "failed", ended_at, [], str(cause))
+    return _Run(name, "finished" if finished_at else "stopped", ended_at, [])
 
 
 def _details(folder: Path) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from testbed.captures.errors import ConfigError
 
 # From a query's fields to what the page shows.
 StateSource = Callable[[dict[str, str]], dict[str, Any]]
+ReportSource = Callable[[dict[str, str]], bytes | None]
 View = Literal["live", "runs"]
 
 # Asking for the state keeps the transmitter going. A browser lets no other site add a header to a request.
@@ -54,8 +55,8 @@ class _Server(ThreadingTCPServer):
     # On Windows it would let two servers share the port.
     allow_reuse_address = sys.platform != "win32"
 
-    def __init__(self, port: int, view: View, state: StateSource) -> None:
-        self.view, self.files, self.state = view, _page_files(view), state
+    def __init__(self, port: int, view: View, state: StateSource, report: ReportSource) -> None:
+        self.view, self.files, self.state, self.report = view, _page_files(view), state, report
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -85,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif path in self.server.files:
             kind, content = self.server.files[path]
             self._send(f"text/{kind}; charset=utf-8", content)
+        elif path == "/report" and (page := self.server.report(query)):
+            self._send("text/html; charset=utf-8", page)
         elif path != "/state":
             self.send_error(HTTPStatus.NOT_FOUND)
         elif STATE_HEADER not in self.headers:
@@ -107,9 +110,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(view: View, state: StateSource, port: int) -> Iterator[str]:
+def serving(view: View, state: StateSource, port: int, report: ReportSource = lambda _: None) -> Iterator[str]:
     """Gives the page's address. Requests are answered on other threads, so the main one is free for the radios."""
-    with _Server(port, view, state) as server:
+    with _Server(port, view, state, report) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="page", daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_address[1]}/"

@@ -2,6 +2,7 @@
 
 import io
 import math
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,15 @@ from matplotlib.figure import Figure
 
 from testbed.captures.files import write_whole
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Markers do the same in print.
-COLOURS = ("#555555", "#0072B2", "#56B4E9", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#000000")
-_MARKERS = "osD^v<>P"
+# Okabe and Ito's colours, with Tol's wine for their second blue, which colour-blind readers can tell apart.
+# Markers do the same in print.
+COLOURS = ("#555555", "#0072B2", "#882255", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#000000")
+_MARKERS, _OWN_MARKERS = "osD^v<>P", "X*hpdH8"
+# The built-in names' places among the styles. Those that may share a figure differ.
+_PLACES = {"qam": 0, "qam-csi": 1, "nn-rx": 2, "sim": 3, "rl": 4, "wgan": 5, "twin": 6, "qam-dpd": 7}
+_PLACES |= {"polynomial": 8, "waveform-sim": 11, "waveform": 12, "lmmse": 0, "joint": 4, "true-channel": 7}
+_PLACES |= {"bussgang-ls": 0, "ep": 1, "full-ep": 2, "near-ml": 3, "two-stage": 4, "gamp": 5, "blmmse": 6}
+_PLACES |= {"stage-one": 7}
 GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
 
 
@@ -24,6 +31,14 @@ def line_style(index: int, size: float = 4) -> dict[str, Any]:
         "markersize": size,
         "linewidth": 1.3,
     }
+
+
+def style_of(name: str, size: float = 4) -> dict[str, Any]:
+    """The same in every figure of every run. Users' own names get marks that no built-in one has."""
+    if name in _PLACES:
+        return line_style(_PLACES[name], size)
+    code = zlib.crc32(name.encode())
+    return line_style(code, size) | {"marker": _OWN_MARKERS[code // 8 % len(_OWN_MARKERS)]}
 
 
 def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2) -> tuple[Figure, list[Axes]]:

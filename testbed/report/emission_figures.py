@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from testbed.report.drawing import GUIDE, line_style, panels
+from testbed.report.drawing import GUIDE, panels, style_of
 from testbed.report.results import Results
 
 # Half the width of the used subcarriers, in channel spacings.
@@ -15,9 +15,9 @@ _HALF_SPAN = 26.5 / 64
 
 def _spectra(setups: dict[str, Any], limit_db: float | None) -> Figure:
     figure, (panel,) = panels(1, (8.0, 4.2))
-    for index, (name, setup) in enumerate(setups.items()):
+    for name, setup in setups.items():
         if spectrum := setup.get("spectrum"):
-            offsets, colour = np.array(spectrum["offset_hz"]) / 1e6, line_style(index)["color"]
+            offsets, colour = np.array(spectrum["offset_hz"]) / 1e6, style_of(name)["color"]
             panel.plot(offsets, spectrum["density_db"], color=colour, linewidth=1, label=name)
             panel.axhline(spectrum["floor_db"], color=colour, linewidth=0.5, linestyle="--")
             spacing = spectrum["spacing_hz"] / 1e6
@@ -36,9 +36,9 @@ def _gain_and_phase(setups: dict[str, Any]) -> Figure:
         for panel, key, label in zip(
             axes[column::2], ("gain_db", "phase_deg"), ("Gain, dB", "Phase, degrees"), strict=True
         ):
-            for index, (name, setup) in enumerate(setups.items()):
+            for name, setup in setups.items():
                 if curve := setup.get("gain_and_phase", {}).get(part):
-                    panel.plot(curve["input_db"], curve[key], label=name, **line_style(index, size=2))
+                    panel.plot(curve["input_db"], curve[key], label=name, **style_of(name, size=2))
             panel.set(xlabel="Input power over its mean, dB", ylabel=label)
         axes[column].set_title(title)
     for left, right in (axes[:2], axes[2:]):
@@ -50,8 +50,8 @@ def _gain_and_phase(setups: dict[str, Any]) -> Figure:
 
 def _drives(setups: dict[str, Any], limit_db: float) -> Figure:
     figure, (margins, leakages) = panels(2)
-    for index, (name, setup) in enumerate(setups.items()):
-        style, probes = line_style(index, size=3), setup["drive_probes"]
+    for name, setup in setups.items():
+        style, probes = style_of(name, size=3), setup["drive_probes"]
         drives = [-each["backoff_db"] for each in probes]
         margins.plot(drives, np.array([each["margin_db"] for each in probes], float), label=name, **style)
         leakages.plot(drives, [each["aclr_db"] for each in probes], **style)

@@ -50,4 +50,4 @@ def signals_table(results: Results) -> Table:
         for name, setup in setups.items()
         if (share := setup["tx_clipped_share"])
     ]
-    return Table("Signals", header, rows, " ".join(notes))
+    return Table("Signals", header, rows, " ".join(notes), ("spectra", "gain_and_phase", "margin_against_drive"))

@@ -8,33 +8,34 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
-from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
+from testbed.report.drawing import COLOURS, GUIDE, panels, style_of
 from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
-from testbed.report.results import Results, channel_models
+from testbed.report.results import Results, Row, channel_models
 
 
-def _error_rates(setups: dict[str, Any]) -> Figure:
+def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
+    """Of curves with their styles, by label."""
     figure, axes = panels(2)
     for panel, unit in zip(axes, ("block", "bit"), strict=True):
         rate = f"{unit}_error_rate"
-        for index, (name, setup) in enumerate(setups.items()):
+        for label, (curve, style) in curves.items():
             snr, rates, low, high = np.array(
-                [[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in setup["curve"]]
+                [[row[key] for key in ("snr_db", rate, f"{rate}_low", f"{rate}_high")] for row in curve]
             ).T
-            seen, style = rates > 0, line_style(index)
+            seen = rates > 0
             spread = np.abs([rates - low, high - rates])[:, seen]
-            panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=name, **style)
+            panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=label, **style)
             if unit == "block":
-                panel.plot(snr[~seen], high[~seen], "1", color=style["color"], markersize=9)
-        least = min((row[rate] for setup in setups.values() for row in setup["curve"] if row[rate]), default=1e-3)
+                panel.plot(snr[~seen], high[~seen], linestyle="none", marker=r"$\downarrow$", color=style["color"])
+        least = min((row[rate] for curve, _ in curves.values() for row in curve if row[rate]), default=1e-3)
         panel.set(
             xlabel="Es/N0 per data subcarrier, dB",
             ylabel=f"{unit.capitalize()} error rate",
             ylim=(min(least / 4, 2e-3), 1.3),
         )
         panel.set_yscale("log")
-    axes[0].axhline(TARGET_BLOCK_ERROR_RATE, **GUIDE)
+    axes[0].axhline(TARGET_BLOCK_ERROR_RATE, label="target of 0.01", **GUIDE)
     axes[0].legend()
     return figure
 
@@ -51,7 +52,7 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     reach = 1.2 * max(np.abs(points).max() for points in sent.values())
     for panel, names in zip(axes, senders.values(), strict=True):
         points, is_table = sent[names[0]], setups[names[0]]["constellation"] is not None
-        color = line_style(list(setups).index(names[0]))["color"]
+        color = style_of(names[0])["color"]
         panel.scatter(points[:, 0], points[:, 1], s=14 if is_table else 3, color=color)
         points = points if is_table else points[:0]
         # Learned points may coincide, and then their labels are stacked.
@@ -81,8 +82,8 @@ def _constellations(setups: dict[str, Any]) -> Figure:
 
 def _learning(setups: dict[str, Any]) -> Figure:
     figure, (panel,) = panels(1, (7.0, 3.8))
-    for index, (name, setup) in enumerate(setups.items()):
-        style = line_style(index)
+    for name, setup in setups.items():
+        style = style_of(name)
         if rows := setup.get("history", {}).get("rl/bmi"):
             panel.plot(*np.transpose(rows), color=style["color"], linewidth=0.9, label=f"{name} while exploring")
         if setup["bmi"] is not None:
@@ -91,7 +92,7 @@ def _learning(setups: dict[str, Any]) -> Figure:
                 setup["bmi"],
                 label=name,
                 linestyle="none",
-                **line_style(index, size=7),
+                **style_of(name, size=7),
             )
     panel.set_xscale("symlog", linthresh=1, linscale=0.4)
     panel.xaxis.set_major_formatter(ScalarFormatter())
@@ -107,7 +108,7 @@ def _responses(models: dict[str, Any]) -> Figure:
     for index, (name, model) in enumerate(models.items()):
         if index == 0:
             profile.plot(model["taps"]["delay"], model["taps"]["measured_db"], color="0.6", linewidth=4)
-        profile.plot(model["taps"]["delay"], model["taps"]["generated_db"], **line_style(index + 4))
+        profile.plot(model["taps"]["delay"], model["taps"]["generated_db"], **style_of(name))
         response, rate = model["response"], model["sample_rate_hz"]
         frequencies = np.array(response["frequency"]) * (rate / 1e6 if rate else 1)
         for panel, unit, label in zip(axes, ("db", "deg"), ("Magnitude, dB", "Phase, degrees"), strict=True):
@@ -119,7 +120,7 @@ def _responses(models: dict[str, Any]) -> Figure:
                 frequencies,
                 np.array(response[f"generated_{unit}"]) + unwrapping,
                 label=name,
-                **line_style(index + 4),
+                **style_of(name),
             )
             panel.set(xlabel="Frequency from the centre, " + ("MHz" if rate else "cycles a sample"), ylabel=label)
     axes[0].legend()
@@ -153,8 +154,12 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     if "plots" in results:
         yield "link", "The received spectrum, and the equalised symbols.", _link(results["plots"])
     if "compare" in results:
-        caption = "Error rates with 95% intervals. A three-pointed mark is the upper bound of a point without errors."
-        yield "error_rates", caption, _error_rates(results["setups"])
+        caption = "Error rates with 95% intervals. An arrow is the upper bound of a point without errors."
+        yield (
+            "error_rates",
+            caption,
+            error_rates({name: (each["curve"], style_of(name)) for name, each in results["setups"].items()}),
+        )
         yield from emission_figures(results)
     if "setups" in results:
         yield (

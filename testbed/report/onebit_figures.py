@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from testbed.report.drawing import GUIDE, line_style, panels
+from testbed.report.drawing import GUIDE, panels, style_of
 from testbed.report.onebit_tables import converter_width
 
 Run = dict[str, Any]
@@ -20,11 +20,15 @@ _YARDSTICKS: dict[str, dict[str, Any]] = {
 }
 
 
-def _draw(panel: Axes, run: Run, key: str, label: str, swept: str = "snr_db") -> None:
+def rows_along(run: Run, swept: str) -> list[Run]:
     held = "pilot_symbols" if swept == "snr_db" else "snr_db"
-    rows = [row for row in (*run["points"], *run.get("yardsticks", [])) if row[held] == run[held]]
+    return [row for row in (*run["points"], *run.get("yardsticks", [])) if row[held] == run[held]]
+
+
+def _draw(panel: Axes, run: Run, key: str, label: str, swept: str = "snr_db") -> None:
+    rows = rows_along(run, swept)
     interval = ("low_db", "high_db") if key == "nmse_db" else (f"{key}_low", f"{key}_high")
-    for index, method in enumerate(dict.fromkeys(row["method"] for row in rows)):
+    for method in dict.fromkeys(row["method"] for row in rows):
         columns = (swept, key, *interval, "near_reference", "lost_draws")
         x, y, low, high, near, lost = np.array(
             [[row.get(column) for column in columns] for row in rows if row["method"] == method], float
@@ -36,7 +40,7 @@ def _draw(panel: Axes, run: Run, key: str, label: str, swept: str = "snr_db") ->
         if method in _YARDSTICKS:
             panel.plot(x, y, color="0.5", linewidth=1.1, **_YARDSTICKS[method])
             continue
-        style = line_style(index + 1)
+        style = style_of(method)
         panel.plot(x, y, label=method + " (told the prior)" * (method in run["told_the_prior"]), **style)
         panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
         panel.plot(x[lost > 0], y[lost > 0], "x", color="k", markersize=9)

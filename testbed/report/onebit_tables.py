@@ -20,6 +20,7 @@ def _onebit(results: Results) -> Table:
         method = point["method"]
         remarks = {
             "told the prior": method in (*run["told_the_prior"], "unquantised"),
+            "a yardstick at full resolution": method == "unquantised",
             "limited by the reference": point["near_reference"],
             f"{point.get('lost_draws')} soundings not found": point.get("lost_draws"),
         }
@@ -45,6 +46,7 @@ def _onebit(results: Results) -> Table:
         f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols{in_one_frame}, "
         f"with its own error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
         f"Synchronisation: {run['synchronisation']}.",
+        ("nmse",),
     )
 
 
@@ -70,6 +72,7 @@ def _uplink(results: Results) -> Table:
         f"Uncoded QPSK from all users at once, through the {converter_width(run)} converters, with 95% intervals."
         + " The users were recorded apart, and summed at full resolution with each recording's noise."
         * run.get("in_turn", False),
+        ("uplink",),
     )
 
 

@@ -13,6 +13,8 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    figures: tuple[str, ...] = ()
+    """The names of those that belong behind it."""
 
 
 def number(value: float | None, digits: int = 2, interval: list[float] | None = None, sign: str = "") -> str:

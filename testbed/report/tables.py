@@ -21,7 +21,7 @@ def _not_crossed(curve: list[Row]) -> str:
 def _setups(results: Results) -> Table:
     setups, compared = results["setups"], results.get("compare")
     baseline = baseline_of(setups)
-    header = ["Setup", "BMI", "at dB", "Tx updates", "Airtime, s", "Weights", "Decodes, Mbit/s"]
+    header = ["Setup", "BMI", "BMI's SNR, dB", "Tx updates", "Airtime, s", "Weights", "Decodes, Mbit/s"]
     rows, notes = [], ["BMI is in bits a symbol, on frames that training never saw."]
     for name, setup in setups.items():
         bmi = number(setup["bmi"], 3) + ("*" if setup.get("bmi_is_predicted") else "")
@@ -64,7 +64,7 @@ def _setups(results: Results) -> Table:
             f"paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. {fading}"
             f"Distortion, not counted as noise, is {distortion}. Decoder: {compared['decoder']}.",
         )
-    return Table("Autoencoder", header, rows, " ".join(notes))
+    return Table("Autoencoder", header, rows, " ".join(notes), ("error_rates", "constellations", "learning"))
 
 
 def _channel_models(results: Results) -> Table:
@@ -98,6 +98,7 @@ def _channel_models(results: Results) -> Table:
         "Powers are relative to the received power. The error of the mean is all that a model's mean output leaves "
         "unexplained, fading included; a perfect model generates just as much noise. The spread is the share of "
         "the taps' magnitudes that varies between frames.",
+        ("frequency_response",),
     )
 
 
@@ -138,6 +139,7 @@ def _link(results: Results) -> Table:
         ["Figure", "Value"],
         [[name, value] for name, value in rows.items() if value],
         " ".join(["The link is good."] * results["ok"] + aclr_notes(results)),
+        ("link",),
     )
 
 

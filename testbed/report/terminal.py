@@ -6,6 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from testbed.report.findings import findings
 from testbed.report.results import Results
 from testbed.report.summary import summary_tables
 
@@ -25,4 +26,6 @@ def print_summary(results: Results, folder: Path) -> None:
         console.print(table)
         if summary.note:
             console.print(summary.note, style="dim", end="\n\n")
+    for finding in findings(results):
+        console.print(finding, style="bold")
     console.print(f"Samples from: {'; '.join(results['sources'])}\nReport: {folder / 'report.html'}", soft_wrap=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -17,8 +17,8 @@ from testbed.captures.files import write_json
 
 Item = TypeVar("Item")
 
-# Hidden, so that it does not make a folder count as one to resume.
-ACTIVITY_FILE = ".activity.json"
+# Hidden, so that they do not make a folder count as one to resume.
+ACTIVITY_FILE, FAILURE_FILE = ".activity.json", ".failure.json"
 _REPORT_INTERVAL_S = 1.0
 _LOG_INTERVAL_S = 20.0
 _last_said: dict[str, float] = {}
@@ -31,26 +31,47 @@ def say(message: str) -> None:
 
 
 @dataclass(eq=False)
-class _Task:
+class Task:
+    """Work that the monitor shows as a bar, or a pause that it names."""
+
     description: str
-    first: int
-    total: int
-    done: int
+    first: int = 0
+    total: int = 0
+    done: int = 0
+    state: Literal["running", "resting", "waiting"] = "running"
+    lasts_s: float | None = None
     started: float = field(default_factory=time.monotonic)
 
     def report(self) -> dict[str, Any]:
         seconds, fresh = time.monotonic() - self.started, self.done - self.first
-        remaining_s = seconds / fresh * (self.total - self.done) if fresh else None
-        return {"description": self.description, "done": self.done, "total": self.total, "remaining_s": remaining_s}
+        by_pace = seconds / fresh * (self.total - self.done) if fresh else None
+        shown = {key: getattr(self, key) for key in ("description", "done", "total", "state")}
+        return shown | {"remaining_s": by_pace if self.lasts_s is None else max(self.lasts_s - seconds, 0)}
 
 
-_tasks: ContextVar[list[_Task]] = ContextVar("tasks")
+_tasks: ContextVar[list[Task]] = ContextVar("tasks")
+
+
+@contextmanager
+def showing(task: Task) -> Iterator[Task]:
+    tasks = _tasks.get([])
+    tasks.append(task)
+    try:
+        yield task
+    finally:
+        tasks.remove(task)
+
+
+def note_failure(folder: Path, cause: str) -> None:
+    """For the monitor. It holds until the run is started again."""
+    with suppress(OSError):
+        write_json(folder / FAILURE_FILE, cause)
 
 
 @contextmanager
 def reporting_to(folder: Path) -> Iterator[None]:
     """Keep what `track` is doing in a file there. Its age tells a reader whether this process still lives."""
-    tasks: list[_Task] = []
+    tasks: list[Task] = []
     path, ended = folder / ACTIVITY_FILE, threading.Event()
 
     def report() -> None:
@@ -63,10 +84,14 @@ def reporting_to(folder: Path) -> Iterator[None]:
 
     with suppress(OSError):
         write_json(path, [])
+        (folder / FAILURE_FILE).unlink(missing_ok=True)
     token, reporter = _tasks.set(tasks), threading.Thread(target=report, name="progress", daemon=True)
     reporter.start()
     try:
         yield
+    except Exception as error:
+        note_failure(folder, str(error) or type(error).__name__)
+        raise
     finally:
         _tasks.reset(token)
         ended.set()
@@ -76,14 +101,10 @@ def reporting_to(folder: Path) -> Iterator[None]:
 def track(items: Sequence[Item], description: str) -> Iterator[Item]:
     # A resumed loop's range starts where the last one stopped.
     first = items.start if isinstance(items, range) else 0
-    tasks, task = _tasks.get([]), _Task(description, first, first + len(items), first)
-    tasks.append(task)
-    try:
+    with showing(Task(description, first, first + len(items), first)) as task:
         for item in _shown(items, description):
             yield item
             task.done += 1
-    finally:
-        tasks.remove(task)
 
 
 def _shown(items: Sequence[Item], description: str) -> Iterator[Item]:

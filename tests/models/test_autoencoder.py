@@ -42,6 +42,7 @@ def test_gradients_through_ofdm_find_points_better_than_qam():
 def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
     plan = plan_for(
         {"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500}
+        | {"training.snr_range_db": [6, 10]}
     )
     train(WarmUp(plan))
     assert plan.objective().bmi(losses_on_awgn(plan, 0, 6.4, 75, rng)) == pytest.approx(QAM_BMI, abs=0.025)

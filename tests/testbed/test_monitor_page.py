@@ -108,6 +108,8 @@ def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
                     assert page.inner_text("#counts") == "1 running, 1 finished, 0 stopped, of 9 points"
         page.select_option("#run", odd)
         shows(page, f"{odd} (train")
+        page.reload()
+        shows(page, f"{odd} (train")
         page.locator("#curves .js-line").first.wait_for(state="attached")
         assert "twin: offline" in page.inner_text("#curves")
         assert "Autoencoder" in page.inner_text("#tables")

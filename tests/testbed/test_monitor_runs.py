@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from campaigns import cheap
@@ -10,6 +12,7 @@ from emulators.world import eventually
 from helpers import ROOT, TINY
 
 import testbed
+from testbed.campaign import pauses
 from testbed.experiments.training import loop
 from testbed.monitor import runs
 from testbed.monitor.runs import RunView
@@ -54,7 +57,41 @@ def test_a_campaign_shows_its_planned_total_and_at_the_end_its_points():
     assert (state["planned"], state["shown"]["tables"][0]["title"]) == (1, "Points of capture")
     Path("run/results.json").unlink()
     state = RunView(Path("run")).state({})
-    assert (state["planned"], state["shown"]["name"]) == (1, "points/00000")
+    assert (state["planned"], state["shown"]["name"]) == (1, ".")
+    assert state["shown"]["status"] == "stopped"
+
+
+def test_a_campaign_that_rests_says_so_with_its_progress(monkeypatch):
+    seen = []
+
+    def sleep(seconds):
+        eventually(lambda: RunView(Path("run")).state({})["shown"]["status"] == "resting")
+        seen.extend(RunView(Path("run")).state({})["shown"]["tasks"])
+
+    monkeypatch.setattr(pauses, "time", SimpleNamespace(time=time.time, sleep=sleep))
+    testbed.run("campaign", cheap({}) | {"campaign.repeats": 2, "campaign.interval_s": 200}, out="run")
+    assert [(task["done"], task["total"]) for task in seen] == [(1, 2), (0, 0)]
+    assert 150 < seen[1]["remaining_s"] <= 200
+
+
+def test_failures_are_shown_with_their_cause_until_the_run_starts_again():
+    dead = {"sim.snr_db": -40, "capture.count": 1, "capture.frames": 2}
+    with pytest.raises(testbed.RadioError):
+        testbed.run("capture", dead, out="runs/capture")
+    testbed.run("check", dead, out="runs/check")
+    testbed.run("campaign", cheap({"sim.snr_db": [30, -40]}), out="runs/campaign")
+    view = RunView(Path("runs"))
+    shown = {name: view.state({"run": name})["shown"] for name in ("capture", "check", "campaign")}
+    assert {each["status"] for each in shown.values()} == {"failed"}
+    assert "No frames" in shown["capture"]["cause"]
+    assert shown["campaign"]["cause"].startswith("1 of 2 points failed")
+    assert view.state({})["shown"]["name"] == "campaign"
+    assert view.report({"run": "check"}) == Path("runs/check/report.html").read_bytes()
+    assert view.report({"run": "../runs/check"}) is None
+    with reporting_to(Path("runs/capture")):
+        pass
+    assert view.state({})["shown"]["name"] == "capture"
+    assert view.state({})["shown"]["status"] == "stopped"
 
 
 def test_nested_runs_are_found_told_apart_and_left_untouched():

@@ -130,8 +130,10 @@ def test_estimates_match_what_each_experiment_records_and_stores(experiment, set
     for name in ("own", "ring"):
         monkeypatch.setitem(SETUPS, name, None)
     np.save("ring.npy", np.exp(2j * np.pi * np.arange(16) / 16))
-    constant = testbed.OwnWaveform(lambda x: np.ones((len(x), 2160)), lambda y, *_: [np.ones((len(y), 1296))] * 2)
-    testbed.register_setup("own", waveform=constant)
+    single_carrier = testbed.OwnWaveform(
+        lambda x: np.resize(x.T, (2160, len(x))).T, lambda y, *_: (y[:, :1296], np.ones((len(y), 1296)))
+    )
+    testbed.register_setup("own", waveform=single_carrier)
     config = testbed.load_config(TINY | settings | {"campaign.experiment": experiment, "sim.preset": "awgn"})
     measure, airtimes_s = LocalStation.measure, []
 

@@ -1,0 +1,76 @@
+"""What a run found, in a sentence or two. A difference whose interval includes zero is called a tie."""
+
+from typing import Any
+
+from testbed.report.onebit_tables import at_own_point
+from testbed.report.results import Results, baseline_of, is_campaign
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _is_ahead(entry: dict[str, Any], other: str) -> bool:
+    interval = entry["gain_over"].get(other, {}).get("interval_db")
+    return bool(interval and interval[0] > 0)
+
+
+def _ranking(entries: dict[str, Any], baseline: str, by_margin: bool = False) -> str:
+    key, sign = ("margin_db", -1) if by_margin else ("required_snr_db", 1)
+    ranked = sorted((name for name in entries if entries[name][key] is not None), key=lambda n: sign * entries[n][key])
+    if not ranked:
+        return "No curve crosses a block error rate of 0.01 between its points, so nothing is ranked."
+    best, *others = ranked
+    value, tied = entries[best][key], [name for name in others if not _is_ahead(entries[best], name)]
+    figure = f"has a margin of {value:.2f} dB" if by_margin else f"needs an SNR of {value:.2f} dB"
+    text = f"{best} {figure} for a block error rate of 0.01"
+    if tied:
+        text += f", and ties with {_listed(tied)} within the 95% intervals"
+    elif others:
+        text += ", which is the best"
+    text += "."
+    if baseline in others and baseline not in tied:
+        text += f" It gains {entries[best]['gain_over'][baseline]['db']:.2f} dB over {baseline}."
+    if unranked := [name for name in entries if name not in ranked]:
+        text += f" Not ranked: {_listed(unranked)}."
+    return text
+
+
+def _estimators(results: Results) -> str:
+    run = results["onebit"]
+    scored = [row for row in at_own_point(run) if results["nmse_db"].get(row["method"]) is not None]
+    blind = [row for row in scored if row["method"] not in run["told_the_prior"]]
+    if not scored:
+        return "The channel could not be measured well enough to score any estimator."
+    best, *others = sorted(blind or scored, key=lambda row: row["nmse_db"])
+    text = (
+        f"{best['method']} estimates the channel with an NMSE of {best['nmse_db']:.1f} dB at {run['snr_db']:.1f} dB SNR"
+    )
+    tied = [
+        row["method"] for row in others if None in (row["low_db"], best["high_db"]) or row["low_db"] <= best["high_db"]
+    ]
+    if tied:
+        return f"{text}, and ties with {_listed(tied)} within the 95% intervals."
+    among = " of the methods that are not told the channel's statistics" * (0 < len(blind) < len(scored))
+    return f"{text}, which is the best{among}." if others else f"{text}."
+
+
+def findings(results: Results) -> list[str]:
+    if is_campaign(results):
+        done, failed = len(results["points"]), len(results["failed"])
+        return [f"Of {results['plan']['points']} points, {done} finished and {failed} failed."]
+    found = []
+    if "compare" in results:
+        is_limited = results["compare"].get("aclr_limit_db") is not None
+        found.append(_ranking(results["setups"], baseline_of(results["setups"]), is_limited))
+    if "receivers" in results:
+        # The yardstick is told the channel, so it is no contender.
+        real = {name: each for name, each in results["receivers"].items() if name != "true-channel"}
+        found.append(_ranking(real or results["receivers"], "lmmse"))
+    if "onebit" in results:
+        found.append(_estimators(results))
+    if problems := list(results.get("problems", {})):
+        found.append(f"The link has {'a problem' if len(problems) == 1 else 'problems'}: {_listed(problems)}.")
+    elif results.get("ok"):
+        found.append(f"The link is good, with an SNR of {results['snr_db']:.1f} dB.")
+    return found

@@ -1,0 +1,57 @@
+"""What a report says first, and its figures for a paper."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, cli
+
+from testbed.models.autoencoder.setups import BUILT_IN
+from testbed.models.onebit.estimators import ESTIMATORS
+from testbed.report.drawing import style_of
+from testbed.report.findings import findings
+from testbed.report.glossary import TERMS
+
+STORED = ROOT / "tests/stored"
+
+
+def compared(half_width_db, **required_db):
+    crossed = {name: value for name, value in required_db.items() if value is not None}
+
+    def gains(own):
+        return {
+            name: {"db": value - own, "interval_db": [value - own - half_width_db, value - own + half_width_db]}
+            for name, value in crossed.items()
+        }
+
+    setups = {
+        name: {"required_snr_db": own, "gain_over": gains(own) if own else {}} for name, own in required_db.items()
+    }
+    return {"experiment": "compare", "compare": {}, "setups": setups}
+
+
+def test_the_finding_names_the_winner_and_calls_ties_ties():
+    required_db = {"qam-csi": 7.6, "rl": 7.3, "twin": 7.35, "qam": None}
+    (close,), (clear,) = (findings(compared(width, **required_db)) for width in (0.1, 0.01))
+    assert close.startswith("rl needs an SNR of 7.30 dB")
+    assert "ties with twin within" in close
+    assert "ties" not in clear
+    assert clear.endswith("It gains 0.30 dB over qam-csi. Not ranked: qam.")
+    assert "gains" not in findings(compared(0.5, **required_db))[0]
+    assert "nothing is ranked" in findings(compared(0.1, qam=None))[0]
+
+
+@pytest.mark.parametrize("names", [BUILT_IN, list(ESTIMATORS)], ids=["setups", "estimators"])
+def test_each_built_in_name_is_explained_and_has_a_style_of_its_own(names):
+    assert set(names) <= TERMS.keys()
+    assert len({(style_of(name)["color"], style_of(name)["marker"]) for name in names}) == len(names)
+
+
+def test_runs_are_overlaid_in_panels_one_column_wide_with_embedded_fonts():
+    for name in ("first", "second $1$"):
+        shutil.copytree(STORED / "v1-onebit", name)
+    assert cli("report", "first", "second $1$").returncode == 0
+    panel = Path("overlay/panels/nmse-1.pdf").read_bytes()
+    assert float(re.search(rb"/MediaBox \[ 0 0 (\S+)", panel)[1]) == 3.5 * 72
+    assert b"/FontFile2" in panel
