@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from testbed.models.decoding.counting import LdpcCode
     from testbed.models.onebit.estimators import estimate_channel, register_estimator
     from testbed.models.transceiver.own_waveform import OwnWaveform
+    from testbed.models.uplink.receivers import register_detector
     from testbed.radio.waveform.constellation import normalise, qam
     from testbed.radio.waveform.detection import find_frames
     from testbed.radio.waveform.grid import Grid
@@ -43,6 +44,7 @@ _EXPORTS = {
     "models.decoding.counting": ["LdpcCode"],
     "models.transceiver.own_waveform": ["OwnWaveform"],
     "models.onebit.estimators": ["estimate_channel", "register_estimator"],
+    "models.uplink.receivers": ["register_detector"],
     "radio.waveform.constellation": ["normalise", "qam"],
     "radio.waveform.detection": ["find_frames"],
     "experiments.training.receiving": ["Receiver", "load_setup"],
@@ -57,7 +59,8 @@ __all__ = [
     "OwnWaveform", "RadioError", "RawWaveform", "Receiver", "Sounding", "TestbedError", "TrainingError", "dataset",
     "estimate_channel", "export_run", "find_frames", "fit_channel_model", "fit_recordings", "load_channel_model",
     "load_config", "load_setup", "normalise", "open_station", "qam", "read_capture", "read_constellation",
-    "read_recording", "register_channel_model", "register_estimator", "register_setup", "run", "write_capture",
+    "read_recording", "register_channel_model", "register_detector", "register_estimator", "register_setup", "run",
+    "write_capture",
 ]  # fmt: skip
 
 

@@ -20,7 +20,7 @@ from testbed.models.onebit.sensing import Sensing
 from testbed.models.onebit.settings import Context
 from testbed.radio.waveform.signals import power
 
-_ROUNDS = 14
+_ROUNDS, _PATHS = 14, 256
 _DAMPING = 0.8
 _EM_ITERATIONS = 14
 # Signs without a single flip would drive the scale up for ever.
@@ -34,14 +34,24 @@ def expectation_propagation(signs: Array, pilots: Array, context: Context) -> tu
 
     They are in the unit of few-bit samples, and for signs in that of the noise.
     """
+    return channel_and_noise(signs, pilots, context)[:2]
+
+
+def channel_and_noise(
+    signs: Array, pilots: Array, context: Context, rounds: int = _ROUNDS, paths: int = _PATHS
+) -> tuple[Array, Array, Array]:
+    """The same, and the power [antenna] of the noise in front of the converters, in the same unit.
+
+    Fewer `rounds`, and fewer `paths` on the grid of delays, are quicker and lose most at high SNR.
+    """
     unit = np.sqrt(power(pilots).sum(axis=0).mean())
-    messages = _Messages(signs, context.thresholds, Sensing(pilots / unit, context.carrier))
-    for done in range(_ROUNDS):
+    messages = _Messages(signs, context.thresholds, Sensing(pilots / unit, context.carrier), paths)
+    for done in range(rounds):
         if done > 1:
             messages.step_in_scale()
         messages.exchange(done)
     mean, variance = messages.posterior()
-    return mean / unit, variance / unit**2
+    return mean / unit, variance / unit**2, messages.noise
 
 
 def _each(factors: Array) -> Array:
@@ -52,7 +62,7 @@ def _each(factors: Array) -> Array:
 class _Messages:
     _denoised: Denoised
 
-    def __init__(self, samples: Array, thresholds: Array | None, sensing: Sensing) -> None:
+    def __init__(self, samples: Array, thresholds: Array | None, sensing: Sensing, paths: int) -> None:
         # A converter that is stuck says nothing.
         is_stuck = (samples == samples[:, :1, :1]).all(axis=(1, 2))
         self._intervals, self._has_levels = intervals_of(samples, thresholds), thresholds is not None
@@ -62,7 +72,7 @@ class _Messages:
         # [antenna]: from the samples' unit to the noise's. At first, signal and noise are taken to be equally strong.
         self._scales = np.sqrt(2) / levels
         self._signs, self._radios, overlaps = signs, Radios(sensing, len(signs)), sensing.overlaps
-        self._profile = DelayProfile(likely_delays(sensing.matched(signs), overlaps), overlaps)
+        self._profile = DelayProfile(likely_delays(sensing.matched(signs), overlaps, paths), overlaps)
         self._pilot_energies = np.diagonal(overlaps, 0, 1, 2).real.T
         energies = power(sensing.pilots).sum(axis=2).reshape(self._profile.blocks, -1, signs.shape[1]).sum(axis=1)
         energies = energies.astype(float) + 1e-12
@@ -85,6 +95,11 @@ class _Messages:
     def _snr(self) -> Array:
         """[antenna]"""
         return np.asarray(power(self._coordinates).sum(axis=(0, 2)) / self._signs[0].size)
+
+    @property
+    def noise(self) -> Array:
+        """[antenna], with the radios' distortion."""
+        return np.asarray((1 + self._radios.unexplained * self._snr) / (self._scales**2 if self._has_levels else 1))
 
     def _evidence(self) -> Evidence:
         distortion = self._radios.unexplained * self._snr

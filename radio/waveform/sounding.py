@@ -230,7 +230,7 @@ def _align(centred: Array, request: Sounding, located: Located, pilots: Array, i
         times = times - slope * size * elapsed / steps.mean()
         spectra = spectra_now()
         products, strengths = _products(spectra, channel, pilots)
-        phases[order] = _track(products.sum(axis=1)[order], strengths[order], noise_power)
+        phases[order] = track_phase(products.sum(axis=1)[order], strengths[order], noise_power)
         channel = reference_from(spectra * phasor(-phases / (2 * np.pi))[:, None])
 
     # A fractional delay is left in the channel, so that on a steady link the signs need no interpolation.
@@ -238,7 +238,8 @@ def _align(centred: Array, request: Sounding, located: Located, pilots: Array, i
     return SymbolTiming(times, phases, timing.offset, timing.advance, size)
 
 
-def _track(correlations: Array, strengths: Array, noise_power: float) -> Array:
+def track_phase(correlations: Array, strengths: Array, noise_power: float) -> Array:
+    """[symbol] in radians, from received times conjugate expected values, and the expected energies."""
     # Scaled to what is really seen, since the first reference is noisy.
     strengths = strengths * np.abs(correlations).sum() / strengths.sum()
     return np.asarray(smooth_phase(correlations[None] / noise_power, strengths[None] / noise_power)[0])

@@ -14,6 +14,7 @@ from testbed.report.onebit_tables import at_own_point
 from testbed.report.results import Results
 from testbed.run_files.folder import read_results
 
+_CROSSING = ("required_snr_db", "required_snr_interval_db", "gain_over")
 _TRAINING = ("bmi", "bmi_snr_db", "tx_updates", "airtime_s")
 _LINK = ("snr_db", "evm_db", "block_error_rate", "cfo_hz", "delay_spread_s", "frames_sent", "frames_found", "ok")
 
@@ -36,6 +37,9 @@ def _figures(experiment: str, results: Results) -> Results:
             "lost_draws": {name: row.get("lost_draws") for name, row in own.items()},
             "onebit": link,
         }
+    if experiment == "uplink":
+        receivers = {name: _pick(each, *_CROSSING) for name, each in results["receivers"].items()}
+        return _pick(results, "problems") | {"receivers": receivers, "uplink": _pick(results["uplink"], "link_snr_db")}
     if experiment == "train":
         (setup,) = results["setups"].values()
         return _pick(setup, *_TRAINING) | {"bmi_is_predicted": bool(setup.get("bmi_is_predicted"))}

@@ -49,7 +49,7 @@ def dry_run(config: Config, inputs: dict[str, Path], out: Path | None) -> list[s
     check_stations(point for point in points if not point.needs_radio)
     lines = [f"{point.index}: {describe_point(vars(point), campaign.repeats)}" for point in points]
     lines += [f"{len(points)} points of {campaign.experiment}, all valid.", _costs(points, out or Path("runs"))]
-    if campaign.experiment == "compare":
+    if campaign.experiment in ("compare", "uplink"):
         lines.append("Counting ends early where errors are plentiful, so it may take less.")
     if rests := (campaign.repeats - 1) * (len(campaign.positions) or 1) * campaign.interval_s:
         lines.append(f"Silence between the passes: {_duration(rests)}.")

@@ -24,7 +24,7 @@ def campaign(
     ] = None,
     captures: Captures = None,
     weights: Annotated[Path | None, typer.Option(help="For compare: take trained setups from this run folder.")] = None,
-    recording: Annotated[Path | None, typer.Option(help="For onebit: a file of measured channels or samples.")] = None,
+    recording: Annotated[Path | None, typer.Option(help="For onebit or uplink: a file of measurements.")] = None,
 ) -> None:
     """Run or resume a sweep of one experiment. Exits with 1 if a point failed."""
     chosen = [f"campaign.scheduler={json.dumps(scheduler)}"] if scheduler else []

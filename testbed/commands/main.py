@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from testbed.captures.errors import ConfigError, TestbedError
-from testbed.commands import campaign, monitor, onebit, recordings
+from testbed.commands import campaign, monitor, onebit, recordings, uplink
 from testbed.commands.options import (
     DEFAULT_CONFIG,
     Captures,
@@ -133,7 +133,7 @@ def report(
     print_summary(results, folder)
 
 
-for module in (onebit, recordings, campaign, monitor):
+for module in (onebit, uplink, recordings, campaign, monitor):
     app.add_typer(module.app)
 
 

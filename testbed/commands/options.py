@@ -32,7 +32,7 @@ def _load_plugins(paths: list[Path] | None) -> None:
 _PLUGIN = typer.Option(
     "--plugin",
     metavar="FILE.py",
-    help="Run this file first, so that it registers your own setups, channel models or estimators. Repeatable.",
+    help="Run this file first, to register your own setups, channel models, estimators or detectors. Repeatable.",
     callback=_load_plugins,
     expose_value=False,
 )

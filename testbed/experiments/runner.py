@@ -38,6 +38,7 @@ EXPERIMENTS = {
     "fit": Experiment("fitting.fit", ("captures", "recording")),
     "onebit": Experiment("estimation.onebit", ("captures", "recording")),
     "train": Experiment("training.train", ("captures",)),
+    "uplink": Experiment("uplink.uplink", ("captures", "recording")),
 }
 
 

@@ -1,0 +1,1 @@
+"""Receivers for several users behind converters of a few bits."""

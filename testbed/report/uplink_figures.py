@@ -1,0 +1,33 @@
+"""The figure of `uplink`."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
+from testbed.report.drawing import GUIDE, line_style, panels
+
+_COLUMNS = ("snr_db", "block_error_rate", "block_error_rate_low", "block_error_rate_high", "goodput_bps")
+_CAPTION = (
+    "Block error rates with 95% intervals, and the goodput of all users. A three-pointed mark is the upper bound of a "
+    "point without errors."
+)
+
+
+def uplink_figure(receivers: dict[str, Any]) -> tuple[str, str, Figure]:
+    """Its file name, caption and drawing."""
+    figure, (errors, goodput) = panels(2)
+    for index, (name, receiver) in enumerate(receivers.items()):
+        snr, rates, low, high, bps = np.array([[row[key] for key in _COLUMNS] for row in receiver["curve"]]).T
+        seen, style = rates > 0, line_style(index)
+        spread = np.abs([rates - low, high - rates])[:, seen]
+        errors.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, **style)
+        errors.plot(snr[~seen], high[~seen], "1", color=style["color"], markersize=9)
+        goodput.plot(snr, bps / 1e6, label=name, **style)
+    errors.axhline(TARGET_BLOCK_ERROR_RATE, **GUIDE)
+    errors.set(xlabel="Es/N0 per user and antenna, dB", ylabel="Block error rate", yscale="log")
+    goodput.set(xlabel="Es/N0 per user and antenna, dB", ylabel="Goodput, Mbit/s")
+    goodput.set_ylim(bottom=0)
+    goodput.legend()
+    return "uplink", _CAPTION, figure
