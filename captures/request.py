@@ -208,6 +208,39 @@ class Sounding(_Request):
         return math.ceil(self.symbols / self.frame.payload_symbols)
 
 
+class UplinkFrame(_Request):
+    """One frame from several users at once. Its payload is orthogonal pilots, and then each user's own codewords."""
+
+    kind: Literal["uplink"] = "uplink"
+    frame: FrameFormat = FrameFormat(payload_symbols=47)
+    users: int = Field(4, ge=1, le=64)
+    pilot_symbols: int = Field(20, ge=1, le=254)
+    """They count among `frame.payload_symbols`."""
+    bits_per_symbol: int = Field(4, ge=1, le=8)
+    """Of Gray QAM."""
+    code: CodeFormat = CodeFormat()
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.pilot_symbols % self.users:
+            raise ValueError(f"pilot_symbols = {self.pilot_symbols} must be a multiple of the {self.users} users")
+        if self.pilot_symbols >= self.frame.payload_symbols:
+            raise ValueError(f"{self.pilot_symbols} pilot symbols leave no room for data; raise frame.payload_symbols")
+        if getattr(self.frame, "oversampling", 1) > 1:
+            raise ValueError("uplink frames cannot be oversampled; set frame.oversampling = 1")
+        require_a_block(self.data_frame, self.code, self.bits_per_symbol)
+        return self
+
+    @property
+    def count(self) -> int:
+        return 1
+
+    @property
+    def data_frame(self) -> FrameFormat:
+        """The format without the pilot symbols."""
+        return self.frame.model_copy(update={"payload_symbols": self.frame.payload_symbols - self.pilot_symbols})
+
+
 class RawWaveform(_Request):
     """The user's own samples, repeated as they are."""
 
@@ -216,13 +249,15 @@ class RawWaveform(_Request):
     """[channel, sample], with I and Q within the full scale of 1.0."""
 
 
-Request = CodedFrames | Sounding | RawWaveform
+Request = CodedFrames | Sounding | UplinkFrame | RawWaveform
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 
 
 def transmit_channels_of(request: Request) -> int:
     if isinstance(request, RawWaveform):
         return len(request.samples)
+    if isinstance(request, UplinkFrame):
+        return request.users
     return request.first_user + request.users if isinstance(request, Sounding) else 1
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from testbed.captures.capture import Capture, Readback
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.captures.request import RawWaveform, Request, Sounding, transmit_channels_of
+from testbed.captures.request import RawWaveform, Request, Sounding, UplinkFrame, transmit_channels_of
 from testbed.captures.schema import Schema
 from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter, prepare_all
 from testbed.radio.integrity import clipped_shares, find_break
@@ -135,7 +135,7 @@ class LocalStation:
                 f"The request needs {users} transmit channels, but the station has "
                 f"{channels}. List more in radio.tx.channels."
             )
-        if isinstance(request, Sounding) and request.users > 1 and not self.info.transmits_in_step:
+        if isinstance(request, Sounding | UplinkFrame) and request.users > 1 and not self.info.transmits_in_step:
             raise ConfigError(
                 "Users who send pilots at the same time need one clock. Use channels of one device "
                 'or USRPs with clock_source = "external", or let them send in turn (users=1, first_user=N).'

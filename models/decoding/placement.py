@@ -10,7 +10,7 @@ from testbed.captures.request import CodedFrames, CodeFormat, FrameFormat
 from testbed.captures.schema import Array
 from testbed.radio.waveform.constants import constant_like
 from testbed.radio.waveform.constellation import label_bits
-from testbed.radio.waveform.numerology import numerology
+from testbed.radio.waveform.numerology import Numerology, numerology
 from testbed.radio.waveform.payload import block_layout
 
 
@@ -23,8 +23,15 @@ def _take(values: Any, places: Array) -> Any:
 class Placement:
     """Its methods take arrays and tensors alike."""
 
-    def __init__(self, frame: FrameFormat, code: CodeFormat, bits_per_symbol: int) -> None:
-        self.plan, self.layout, self.bits = numerology(frame), block_layout(code, bits_per_symbol), bits_per_symbol
+    def __init__(
+        self, frame: FrameFormat, code: CodeFormat, bits_per_symbol: int, plan: Numerology | None = None
+    ) -> None:
+        """A `plan` may put the frame's data places into a larger grid."""
+        self.plan, self.layout, self.bits = (
+            plan or numerology(frame),
+            block_layout(code, bits_per_symbol),
+            bits_per_symbol,
+        )
         self.blocks = self.layout.blocks_per_frame(frame)
         self._places = self.plan.data_places[: self.blocks * self.layout.symbols]
         slots = self._places.reshape(self.blocks, 1, -1) * self.bits + np.arange(self.bits)[:, None]

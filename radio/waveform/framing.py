@@ -15,21 +15,27 @@ from testbed.captures.request import (
     RawWaveform,
     Request,
     Sounding,
+    UplinkFrame,
+    transmit_channels_of,
 )
 from testbed.captures.schema import Array
 from testbed.radio.waveform import ofdm, streams
 from testbed.radio.waveform.constants import constant_like
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, Numerology, numerology
 from testbed.radio.waveform.payload import payload_of
+from testbed.radio.waveform.uplink_symbols import orthogonal_pilots, uplink_payload
 
 
-def headers(request: CodedFrames | Sounding) -> Array:
+def headers(request: CodedFrames | Sounding | UplinkFrame) -> Array:
     """[frame, symbol, used subcarrier]: a sequence that only this frame of this request carries."""
     if isinstance(request, CodedFrames):
         content = [request.constellation.astype("<c8").tobytes(), request.code.rate.encode()]
         content += [bytes.fromhex(request.transmitter_sha256)] if request.transmitter_sha256 else []
         content += [] if request.data is None else [hashlib.sha256(request.data).digest()]
         numbers = [request.code.length, request.exploration_std]
+    elif isinstance(request, UplinkFrame):
+        content = [request.code.rate.encode()]
+        numbers = [request.code.length, request.users, request.pilot_symbols, request.bits_per_symbol]
     else:
         content, numbers = (
             [],
@@ -62,17 +68,8 @@ def known_symbols(request: CodedFrames) -> Array:
 
 
 def sounding_symbols(request: Sounding) -> Array:
-    """[user, symbol, FFT bin], of modulus 1 or 0.
-
-    Within each group of as many symbols as there are users, the users are orthogonal on every
-    subcarrier. The random factors keep one-bit distortion from repeating between symbols.
-    """
-    users, size = request.users, request.frame.fft_size
-    groups = request.symbols // users
-    code = np.fft.fft(np.eye(users)).astype(np.complex64)[:, None, :, None]
-    by_user = streams.qpsk((users, groups, 1, size), request.seed, "sounding users")
-    by_symbol = streams.qpsk((groups, users, size), request.seed, "sounding symbols")
-    symbols: Array = (code * by_user * by_symbol).reshape(users, -1, size)
+    """[user, symbol, FFT bin], of modulus 1 or 0."""
+    symbols = orthogonal_pilots(request.users, request.symbols, request.frame.fft_size, request.seed)
     plan = numerology(request.frame)
     return symbols if request.all_subcarriers else plan.spread(symbols[..., plan.used])
 
@@ -115,23 +112,24 @@ def within_full_scale(samples: Array) -> Array:
 
 def waveform_of(request: Request) -> Array:
     """One period, [transmit channel, sample]."""
-    if not isinstance(request, Sounding) and request.samples is not None:
+    if not isinstance(request, Sounding | UplinkFrame) and request.samples is not None:
         return request.samples
     assert not isinstance(request, RawWaveform)
     frames = (
         coded_frames(request, payload_of(request).symbols).reshape(1, -1)
         if isinstance(request, CodedFrames)
-        else _sounding_frames(request)
+        else _frames_of_users(request)
     )
     frames *= numerology(request.frame).amplitude
     return within_full_scale(frames)
 
 
-def _sounding_frames(request: Sounding) -> Array:
+def _frames_of_users(request: Sounding | UplinkFrame) -> Array:
     """[transmit channel, sample]"""
     plan, shape = numerology(request.frame), (request.users, request.count, -1, request.frame.fft_size)
-    spare = request.count * request.frame.payload_symbols - request.symbols
-    payload = np.pad(sounding_symbols(request), [(0, 0), (0, spare), (0, 0)]).reshape(shape)
+    symbols = sounding_symbols(request) if isinstance(request, Sounding) else plan.spread(uplink_payload(request)[1])
+    spare = request.count * request.frame.payload_symbols - symbols.shape[1]
+    payload = np.pad(symbols, [(0, 0), (0, spare), (0, 0)]).reshape(shape)
     header = np.broadcast_to(plan.spread(headers(request)), (*shape[:2], HEADER_SYMBOLS, shape[3]))
     frames = frames_of(np.concatenate([header, payload], axis=2), plan).reshape(request.users, -1)
-    return np.pad(frames, [(request.first_user, 0), (0, 0)])
+    return np.pad(frames, [(transmit_channels_of(request) - request.users, 0), (0, 0)])

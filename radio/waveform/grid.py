@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 
-class _OnDemand:
+class OnDemand:
     """A field that may be given as a function. Most receivers read two fields, and should not pay for the rest."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -35,21 +35,21 @@ class Grid:
     `grid[frames]` selects frames, and `grid.to(device)` gives tensors there.
     """
 
-    values: Any = _OnDemand()
+    values: Any = OnDemand()
     """[frame, antenna, symbol, subcarrier]: what arrived."""
-    known: Any = _OnDemand()
+    known: Any = OnDemand()
     """[frame, stream, symbol, subcarrier]: training symbols and pilots, with 0 at the data places."""
-    is_data: Any = _OnDemand()
+    is_data: Any = OnDemand()
     """[symbol, subcarrier]"""
-    noise: Any = _OnDemand()
+    noise: Any = OnDemand()
     """[frame, antenna, subcarrier]: the power of the noise in `values`."""
-    samples: Any = _OnDemand()
+    samples: Any = OnDemand()
     """[frame, antenna, sample]: whole frames on the transmitter's clock, without the carrier offset."""
-    channel: Any = _OnDemand()
+    channel: Any = OnDemand()
     """[frame, stream, antenna, symbol, subcarrier]: the classical estimate, common phase included."""
-    equalised: Any = _OnDemand()
+    equalised: Any = OnDemand()
     """[frame, stream, symbol, subcarrier]: unbiased symbols. The MMSE estimate is this over 1 + their noise."""
-    equalised_noise: Any = _OnDemand()
+    equalised_noise: Any = OnDemand()
     """The same axes: the power of each symbol's error, finite and positive."""
 
     def __getitem__(self, frames: Any) -> "Grid":
@@ -60,7 +60,7 @@ class Grid:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Functions cannot be sent from a DataLoader's workers."""
-        return Grid, tuple(getattr(self, each.name) for each in fields(self))
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
     def __repr__(self) -> str:
         return f"Grid of [frame, antenna, symbol, subcarrier] = {list(self.values.shape)}"
@@ -78,7 +78,7 @@ class Grid:
         )
 
     def replace(self, **changes: Any) -> "Grid":
-        return Grid(**vars(self) | changes)
+        return type(self)(**vars(self) | changes)
 
     @staticmethod
     def join(grids: Sequence["Grid"], how: str = "concat") -> "Grid":
@@ -90,8 +90,8 @@ class Grid:
             parts = [getattr(grid, name) for grid in grids]
             return getattr(array_namespace(parts[0]), how)(parts)
 
-        return Grid._with_each(joined)
+        return grids[0]._with_each(joined)
 
-    @staticmethod
-    def _with_each(field: Callable[[str], Any]) -> "Grid":
-        return Grid(**{each.name: lambda name=each.name: field(name) for each in fields(Grid)})
+    @classmethod
+    def _with_each(cls, field: Callable[[str], Any]) -> "Grid":
+        return cls(**{each.name: lambda name=each.name: field(name) for each in fields(cls)})

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from testbed.captures.request import CodedFrames, Sounding
+from testbed.captures.request import CodedFrames, Sounding, UplinkFrame
 from testbed.captures.schema import Array
 from testbed.radio.waveform.detection import find_preambles
 from testbed.radio.waveform.framing import headers
@@ -82,7 +82,7 @@ def spectra_at(
     return spectra
 
 
-def locate(samples: Array, request: CodedFrames | Sounding) -> Located | None:
+def locate(samples: Array, request: CodedFrames | Sounding | UplinkFrame) -> Located | None:
     """Find a request's frames in DC-free [channel, sample]. None if it holds none of them."""
     plan = numerology(request.frame)
     preambles = find_preambles(samples, plan)
