@@ -13,7 +13,7 @@ Position = str | int | float
 
 
 class CampaignSettings(Schema):
-    experiment: Annotated[Literal["capture", "check", "train", "compare", "onebit"], AnyCase] = "check"
+    experiment: Annotated[Literal["capture", "check", "train", "compare", "onebit", "uplink"], AnyCase] = "check"
     """What runs at each point."""
     sweep: dict[str, Any] = Field(default_factory=dict, max_length=256)
     """From a dotted key to its values, such as { "sim.snr_db" = [5, 10], seed = [1, 2] }. Every combination is a

@@ -12,6 +12,7 @@ from testbed.config.compare import CompareSettings
 from testbed.config.link import LinkSettings
 from testbed.config.monitor import MonitorSettings
 from testbed.config.onebit import OneBitSettings
+from testbed.config.uplink import UplinkSettings
 from testbed.models.autoencoder.settings import AutoencoderSettings, Design, TrainingSettings
 from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.threshold import threshold_snr_db
@@ -20,8 +21,8 @@ from testbed.radio.simulator.settings import SimSettings
 
 
 class CaptureSettings(Schema):
-    kind: Annotated[Literal["frames", "sounding"], AnyCase] = "frames"
-    """Coded Gray QAM frames for `train` and `fit`, or soundings for `onebit`."""
+    kind: Annotated[Literal["frames", "sounding", "uplink"], AnyCase] = "frames"
+    """Coded Gray QAM frames for `train` and `fit`, soundings for `onebit`, or one frame of all users for `uplink`."""
     count: int = Field(16, ge=1)
     """Captures to record."""
     frames: int = Field(50, ge=1, le=MAX_FRAMES)
@@ -49,6 +50,7 @@ class Config(Schema):
     capture: CaptureSettings = CaptureSettings()
     compare: CompareSettings = CompareSettings()
     onebit: OneBitSettings = OneBitSettings()
+    uplink: UplinkSettings = UplinkSettings()
     campaign: CampaignSettings = CampaignSettings()
     monitor: MonitorSettings = MonitorSettings()
     link: LinkSettings = LinkSettings()

@@ -8,6 +8,7 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.estimation import soundings
 from testbed.experiments.frames import NO_FRAMES, qam_frames
+from testbed.experiments.uplink import sources as uplink
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.detection import without_dc
 from testbed.radio.waveform.synchronisation import locate
@@ -21,13 +22,15 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     if config.capture.kind == "sounding":
         config = soundings.as_array(config)
         soundings.check_sounding(config)
-    return config
+    return uplink.prepare_station(config) if config.capture.kind == "uplink" else config
 
 
 def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
     settings = config.capture
     if settings.kind == "sounding":
         return [soundings.planned_soundings(config, settings.count)]
+    if settings.kind == "uplink":
+        return [PlannedRequest(uplink.uplink_request(config, config.radio.transmit_channels), settings.count)]
     return [PlannedRequest(qam_frames(config, settings.frames), settings.count)]
 
 
@@ -36,6 +39,8 @@ def run(bench: Bench) -> dict[str, Any]:
     captures = (
         soundings.measure_soundings(bench, settings.count)
         if settings.kind == "sounding"
+        else uplink.record(bench, settings.count)
+        if settings.kind == "uplink"
         else bench.measure_each(
             (bench.frames(points, settings.frames, bench.seed("data set", index)), f"{index:05d}")
             for index in track(range(settings.count), "Recording")

@@ -11,7 +11,7 @@ import numpy as np
 
 from testbed.captures.capture import Capture, Readback
 from testbed.captures.files import write_whole
-from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding
+from testbed.captures.request import CodedFrames, RawWaveform, Request, Sounding, UplinkFrame
 from testbed.captures.schema import Array
 from testbed.captures.storage import read_capture, write_capture
 from testbed.radio.waveform.detection import without_dc
@@ -19,10 +19,11 @@ from testbed.radio.waveform.framing import frame_pilots, is_sounding_pilot, payl
 from testbed.radio.waveform.numerology import TRAINING_SYMBOLS, numerology
 from testbed.radio.waveform.payload import block_layout, payload_of
 from testbed.radio.waveform.synchronisation import locate
+from testbed.radio.waveform.uplink_symbols import uplink_payload
 from testbed.run_files.redaction import Redactor
 
 
-def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames | Sounding | None:
+def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames | Sounding | UplinkFrame | None:
     """Format version 1 stored a user's waveform raw, behind the preamble and header of the frames it stands for."""
     if not isinstance(request, RawWaveform):
         return request
@@ -36,7 +37,7 @@ def _framing(request: Request, senders: Iterable[dict[str, Any]]) -> CodedFrames
     return None
 
 
-def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> dict[str, Array]:
+def _sent_arrays(request: Request, framing: CodedFrames | Sounding | UplinkFrame | None) -> dict[str, Array]:
     """The data set's README describes each."""
     arrays, plan = {"waveform": waveform_of(request)}, numerology(request.frame)
     if not isinstance(request, RawWaveform):
@@ -44,6 +45,10 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
     if isinstance(request, Sounding):
         grid = np.pad(sounding_symbols(request), [(request.first_user, 0), (0, 0), (0, 0)])
         arrays |= {"grid": grid, "is_pilot": is_sounding_pilot(request)}
+    if isinstance(request, UplinkFrame):
+        bits, grid = uplink_payload(request)
+        is_pilot = np.arange(grid.shape[1]) < request.pilot_symbols
+        arrays |= {"grid": plan.spread(grid), "is_pilot": is_pilot, "bits": bits.astype(np.uint8)}
     if isinstance(request, CodedFrames):
         arrays |= {
             "pilots": frame_pilots(request),
@@ -64,7 +69,7 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | None) -> di
     return arrays
 
 
-def _annotations(capture: Capture, request: CodedFrames | Sounding | None) -> list[dict[str, Any]]:
+def _annotations(capture: Capture, request: CodedFrames | Sounding | UplinkFrame | None) -> list[dict[str, Any]]:
     """Where the receiver finds each frame. Recording starts anywhere in the period that the transmitter repeats."""
     if request is None or (located := locate(without_dc(capture.samples), request)) is None:
         return []

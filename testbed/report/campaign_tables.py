@@ -19,9 +19,10 @@ MAIN_COLUMNS = {
     "train": {"bmi": "BMI, bits a symbol", "bmi_snr_db": "SNR of the BMI, dB"},
     "compare": {"required_snr_db": "Required SNR, dB", "gain_db": "Gain over the baseline, dB"},
     "onebit": {"nmse_db": "NMSE, dB", "seconds": "Seconds"},
+    "uplink": {"required_snr_db": "Required SNR, dB"},
 }
 # Experiments with several rows a point, and the column that tells them apart.
-SERIES = {"compare": "setup", "onebit": "method"}
+SERIES = {"compare": "setup", "onebit": "method", "uplink": "receiver"}
 
 
 def as_text(value: Any) -> str:
@@ -67,6 +68,10 @@ def _observations(experiment: str, figures: Results) -> Iterator[Row]:
                 "told_the_prior": name in link["told_the_prior"],
                 "near_reference": nmse_db is not None and nmse_db < link["reference_error_db"] + REFERENCE_MARGIN_DB,
             }
+    elif experiment == "uplink":
+        for name, each in figures["receivers"].items():
+            required = _with_interval("required_snr", each["required_snr_db"], each["required_snr_interval_db"])
+            yield {"receiver": name} | required | figures["uplink"]
     elif experiment == "check":
         # Coded frames use the first channel only.
         first = {key: figures[key][0] for key in ("level_dbfs", "rx_gain_db")}

@@ -11,6 +11,7 @@ from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, channel_models
+from testbed.report.uplink_figures import uplink_figure
 
 
 def _error_rates(setups: dict[str, Any]) -> Figure:
@@ -168,3 +169,5 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         yield "frequency_response", caption, _responses(models)
     if "onebit" in results:
         yield from onebit_figures(results["onebit"])
+    if "uplink" in results:
+        yield uplink_figure(results["receivers"])

@@ -42,5 +42,8 @@ def sheets(results: Results) -> dict[str, list[Row]]:
         "taps": _of_models(results, "taps"),
         "nmse": onebit.get("points", []),
         "nmse_yardsticks": onebit.get("yardsticks", []),
+        "uplink": [
+            {"receiver": name} | row for name, each in results.get("receivers", {}).items() for row in each["curve"]
+        ],
     }
     return {f"curves/{name}.csv": rows for name, rows in curves.items() if rows}

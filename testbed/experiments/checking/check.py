@@ -124,7 +124,7 @@ def _problems_in(capture: Capture, config: Config) -> dict[str, str]:
         return advise(link_figures(capture, None, config, limit)[0], config, capture.settings.sample_rate_hz)
     # Without coded frames, only the levels can be judged.
     figures = _converter(capture, limit) | {"evm_db": None, "interference_db": None}
-    if isinstance(request, Sounding) and (located := locate(without_dc(capture.samples), request)):
+    if not isinstance(request, RawWaveform) and (located := locate(without_dc(capture.samples), request)):
         levels = levels_of(capture, located)
         figures["evm_db"] = decibels((levels.noise + levels.distortion) / levels.signal)
         figures["interference_db"] = decibels(levels.interference / levels.signal)
