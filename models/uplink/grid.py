@@ -1,5 +1,7 @@
 """What every uplink receiver is given."""
 
+# ruff: noqa: RUF009  (OnDemand is a descriptor, not a default)
+
 from dataclasses import dataclass
 from functools import cache
 from typing import Any

@@ -34,7 +34,7 @@ def sent_in(request: UplinkFrame) -> tuple[Array, Array]:
 
 
 def synchronise(samples: Array, request: UplinkFrame, known: Array) -> SymbolTiming | None:
-    """From [antenna, sample] of any resolution, and the symbols with 0 at the data places. None if no frame is found."""
+    """From [antenna, sample] of any resolution, and the grid with 0 at the data places. None if no frame is found."""
     centred, plan = without_dc(samples), plan_of(request)
     located = locate(centred, request)
     return _track(centred, located.timing, plan, known, plan.pilot_symbols) if located else None

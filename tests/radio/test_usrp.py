@@ -234,3 +234,17 @@ def test_the_array_example_starts_16_antennas_and_4_users_on_one_sample(new_usrp
     # One user or antenna out of step would be interference in the reference, whose noise alone gives -36 dB.
     assert results["onebit"]["reference_error_db"] < -34
     assert results["nmse_db"]["blmmse"] < -12
+
+
+@pytest.mark.parametrize("world", [{"preset": "epa", "redraw": "never", "snr_db": 10.0}], indirect=True)
+def test_the_array_example_carries_an_uplink_through_one_bit(new_usrp, world):
+    array = UsrpArray(world)
+    results = run_example(
+        "uplink",
+        "array",
+        lambda side: new_usrp(model="B210") if side == "tx" else new_usrp(model="B210", array=array),
+        {"compare": {"snr_db": [-4, 8], "blocks": 64}, "uplink": {"receivers": ["joint"]}},
+    )
+    low, high = results["receivers"]["joint"]["curve"]
+    assert (high["blocks"], high["block_errors"], low["lost_frames"]) == (64, 0, 0)
+    assert low["block_error_rate"] > 0.5
