@@ -1,7 +1,7 @@
 """`testbed uplink`: error rates and goodput of several users' coded frames, behind converters of a few bits."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,8 @@ from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.quantiser import DISTORTION_SHARES
 from testbed.radio.waveform.signals import decibels
 
-# The most at a point, unless `compare.blocks` is set. Without errors, 433 show a rate to lie below the target.
-_DEFAULT_FRAMES = 450
+# The most at a point unless `compare.blocks` is set, counting each user's frame as one.
+_DEFAULT_USER_FRAMES = 1000
 _LEVEL_FRAMES = 32
 # A default curve takes as many points as it needs. These are typical, as is their work in full counts.
 _TYPICAL_POINTS, _TYPICAL_FULL_COUNTS = 12, 7
@@ -62,11 +62,25 @@ def _like_stored(config: Config, request: UplinkFrame) -> Config:
     return load_config(config, sent)
 
 
+@dataclass(frozen=True)
+class _UplinkEffort(Effort):
+    """A capture is one frame. A user's blocks in it share one channel estimate, so they fail together on any link.
+
+    That several users fail together shows in the scatter between the captures.
+    """
+
+    users: int
+
+    @property
+    def burst(self) -> int:
+        return self.blocks_per_frame // self.users
+
+
 def _effort(config: Config, request: UplinkFrame, available: float = np.inf) -> Effort:
-    """A capture is one frame, with a channel estimate of its own, so its blocks fail together even on a steady link."""
-    blocks = request.users * Format.of(request, config.autoencoder).placement.blocks
-    most = min(config.compare.blocks or _DEFAULT_FRAMES * blocks, available * blocks)
-    return Effort(config.compare.model_copy(update={"blocks": int(most), "frames_per_capture": 1}), "capture", blocks)
+    blocks = Format.of(request, config.autoencoder).placement.blocks
+    most = min(config.compare.blocks or _DEFAULT_USER_FRAMES * blocks, available * request.users * blocks)
+    settings = config.compare.model_copy(update={"blocks": int(most), "frames_per_capture": 1})
+    return _UplinkEffort(settings, "capture", request.users * blocks, request.users)
 
 
 def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]:
