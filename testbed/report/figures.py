@@ -9,6 +9,7 @@ from matplotlib.ticker import ScalarFormatter
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.report.drawing import COLOURS, GUIDE, line_style, panels
+from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, channel_models
 from testbed.report.uplink_figures import uplink_figure
@@ -51,7 +52,8 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     reach = 1.2 * max(np.abs(points).max() for points in sent.values())
     for panel, names in zip(axes, senders.values(), strict=True):
         points, is_table = sent[names[0]], setups[names[0]]["constellation"] is not None
-        panel.scatter(*points.T, s=14 if is_table else 3, color=line_style(list(setups).index(names[0]))["color"])
+        color = line_style(list(setups).index(names[0]))["color"]
+        panel.scatter(points[:, 0], points[:, 1], s=14 if is_table else 3, color=color)
         points = points if is_table else points[:0]
         # Learned points may coincide, and then their labels are stacked.
         stacked = np.tril(np.linalg.norm(points[:, None] - points, axis=-1) < 0.5 * reach / 2 ** (bits / 2), -1).sum(
@@ -154,6 +156,7 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
     if "compare" in results:
         caption = "Error rates with 95% intervals. A three-pointed mark is the upper bound of a point without errors."
         yield "error_rates", caption, _error_rates(results["setups"])
+        yield from emission_figures(results)
     if "setups" in results:
         yield (
             "constellations",

@@ -10,10 +10,12 @@ from testbed.captures.errors import ConfigError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
+from testbed.experiments.drives import TYPICAL_PROBES, at_best_drive, planned_searches, within_limit
 from testbed.experiments.frames import all_found_in, qam_frames
 from testbed.experiments.training.checks import dry_run, named_setup, untrained
 from testbed.experiments.training.sources import Source, open_source
 from testbed.experiments.training.stored import adopt_stored_format
+from testbed.models.amplifier.drive_search import PROBE_FRAMES
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
@@ -36,6 +38,8 @@ def prepare(config: Config, inputs: Inputs) -> Config:
             f"{config.training.setup} must send its own trials, so it cannot use --captures. "
             "Train `wgan` on them, or leave the option out."
         )
+    if inputs.captures and config.compare.aclr_db is not None:
+        raise ConfigError("compare.aclr_db needs a station to confirm each drive. Remove it, or leave out --captures.")
     return config
 
 
@@ -43,7 +47,7 @@ def run(bench: Bench) -> dict[str, Any]:
     name = bench.config.training.setup
     source = open_source(bench, name)
     dry_run(bench, name, source.antennas)
-    problems = check.diagnose(bench, source.example)
+    problems = check.diagnose(within_limit(bench), source.example)
     transceiver, summary = train_setup(bench, name)
     fixed = {key: summary[key] for key in ("constellation", "tx_updates", "airtime_s", "bmi")}
     seconds = decoding_seconds(bench.config, {name: transceiver}, source.antennas)
@@ -53,16 +57,22 @@ def run(bench: Bench) -> dict[str, Any]:
 def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]:
     if not inputs.captures:
         yield from check.planned_diagnosis(config)
+        yield from planned_searches(config, 2)
         yield from planned_training(config, config.training.setup)
 
 
 def planned_training(config: Config, name: str) -> Iterator[PlannedRequest]:
     training, method, is_rendered = config.training, SETUPS[name].trained_by, SETUPS[name].sends == "samples"
     captures = SCORING_CAPTURES + (training.tuning_captures if method else 0)
+    is_limited = config.compare.aclr_db is not None
+    if is_limited and method:
+        # The later rounds begin just below their drive.
+        probes = TYPICAL_PROBES + 3 * (training.amplifier_rounds if method == "twin" else 1)
+        yield PlannedRequest(qam_frames(config, PROBE_FRAMES), probes, is_rendered=is_rendered)
     if method == "rl":
         trials = qam_frames(config, training.update_frames(config.design.bits))
         yield PlannedRequest(trials, training.tx_updates, is_rendered=is_rendered)
-    elif method not in (None, "captures", "sim"):
+    elif method not in (None, "captures", "sim") and not (is_limited and method == "twin"):
         captures += training.rounds * config.channel_model.captures + 1
     yield PlannedRequest(qam_frames(config, FRAMES_PER_CAPTURE), captures, is_rendered=is_rendered)
 
@@ -78,8 +88,8 @@ def decoding_seconds(config: Config, transceivers: Mapping[str, Transceiver], an
 def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     config, source = bench.config, open_source(bench, name)
     if not SETUPS[name].trained_by:
-        transceiver = untrained(config, name)
-        return transceiver, {"tx_updates": 0} | _score(bench, transceiver, source)
+        transceiver, drive = at_best_drive(bench, name, untrained(config, name))
+        return transceiver, {"tx_updates": 0} | drive | _score(bench, transceiver, source)
 
     from testbed.experiments.training.learning import learn, predicted_bmi, weight_count
     from testbed.run_files.weights import save_setup
@@ -90,11 +100,12 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     transceiver = model.transceiver(config.autoencoder.decoder)
     summary |= {"weights": weight_count(model)} | _describe(config, transceiver, source)
     save_setup(bench.folder.weights(name), model, summary)
+    transceiver, drive = at_best_drive(bench, name, transceiver)
     summary |= _score(bench, transceiver, source)
     if summary["bmi"] is None:
         summary |= {"bmi": predicted_bmi(summary), "bmi_snr_db": config.training_snr_db, "bmi_is_predicted": True}
     save_setup(bench.folder.weights(name), model, summary)
-    return transceiver, summary
+    return transceiver, summary | drive
 
 
 def _describe(config: Config, transceiver: Transceiver, source: Source) -> dict[str, Any]:
