@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -52,7 +52,7 @@ class Grid:
     equalised_noise: Any = OnDemand()
     """The same axes: the power of each symbol's error, finite and positive."""
 
-    def __getitem__(self, frames: Any) -> "Grid":
+    def __getitem__(self, frames: Any) -> Self:
         return self._with_each(lambda name: getattr(self, name)[... if name == "is_data" else frames])
 
     def __len__(self) -> int:
@@ -93,5 +93,5 @@ class Grid:
         return grids[0]._with_each(joined)
 
     @classmethod
-    def _with_each(cls, field: Callable[[str], Any]) -> "Grid":
+    def _with_each(cls, field: Callable[[str], Any]) -> Self:
         return cls(**{each.name: lambda name=each.name: field(name) for each in fields(cls)})
