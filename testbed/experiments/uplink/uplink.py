@@ -94,7 +94,7 @@ def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]
 
 
 def _measure_link(bench: Bench, source: Live | Stored) -> dict[str, Any]:
-    levels = []
+    levels: list[Levels] = []
     for capture in source.captures(("levels", number) for number in range(int(min(_LEVEL_FRAMES, source.available)))):
         levels += filter(None, [levels_in(capture)])
     if not levels:
