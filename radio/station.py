@@ -18,6 +18,7 @@ from testbed.captures.request import (
     RawWaveform,
     Request,
     Sounding,
+    UplinkFrame,
     transmit_channels_of,
 )
 from testbed.captures.schema import Schema
@@ -146,7 +147,7 @@ class LocalStation:
                 f"The request needs {users} transmit channels, but the station has "
                 f"{channels}. List more in radio.tx.channels."
             )
-        if isinstance(request, Sounding) and request.users > 1 and not self.info.transmits_in_step:
+        if isinstance(request, Sounding | UplinkFrame) and request.users > 1 and not self.info.transmits_in_step:
             raise ConfigError(
                 "Users who send pilots at the same time need one clock. Use channels of one device "
                 'or USRPs with clock_source = "external", or let them send in turn (users=1, first_user=N).'

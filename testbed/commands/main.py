@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from testbed.captures.errors import ConfigError, TestbedError
-from testbed.commands import campaign, monitor, onebit, recordings
+from testbed.commands import campaign, monitor, onebit, recordings, uplink
 from testbed.commands.options import (
     DEFAULT_CONFIG,
     Captures,
@@ -141,7 +141,7 @@ def report(
         typer.echo(f"Figure: {out / name}.pdf")
 
 
-for module in (onebit, recordings, campaign, monitor):
+for module in (onebit, uplink, recordings, campaign, monitor):
     app.add_typer(module.app)
 
 

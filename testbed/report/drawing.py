@@ -22,6 +22,7 @@ _PLACES |= {"polynomial": 8, "waveform-sim": 11, "waveform": 12, "lmmse": 0, "jo
 _PLACES |= {"bussgang-ls": 0, "ep": 1, "full-ep": 2, "near-ml": 3, "two-stage": 4, "gamp": 5, "blmmse": 6}
 _PLACES |= {"stage-one": 7}
 GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
+UPPER_BOUND: dict[str, Any] = {"linestyle": "none", "marker": r"$\downarrow$"}
 
 
 def line_style(index: int, size: float = 4) -> dict[str, Any]:

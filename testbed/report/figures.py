@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
-from testbed.report.drawing import COLOURS, GUIDE, panels, style_of
+from testbed.report.drawing import COLOURS, GUIDE, UPPER_BOUND, panels, style_of
 from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, Row, channel_models
+from testbed.report.uplink_figures import uplink_figure
 
 
 def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
@@ -27,7 +28,7 @@ def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
             spread = np.abs([rates - low, high - rates])[:, seen]
             panel.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=label, **style)
             if unit == "block":
-                panel.plot(snr[~seen], high[~seen], linestyle="none", marker=r"$\downarrow$", color=style["color"])
+                panel.plot(snr[~seen], high[~seen], color=style["color"], **UPPER_BOUND)
         least = min((row[rate] for curve, _ in curves.values() for row in curve if row[rate]), default=1e-3)
         panel.set(
             xlabel="Es/N0 per data subcarrier, dB",
@@ -176,3 +177,5 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         yield "frequency_response", caption, _responses(models)
     if "onebit" in results:
         yield from onebit_figures(results["onebit"])
+    if "uplink" in results:
+        yield uplink_figure(results["receivers"])
