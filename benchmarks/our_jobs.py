@@ -6,7 +6,7 @@ import torch
 from workloads import CODE, GRADIENT_WORDS, HOPELESS_SNR_DB, TRAINING_SNR_DB, bpsk_llrs, noisy_words, seconds_to_target
 
 import testbed
-from testbed.experiments.training.learning import _new_plan
+from testbed.experiments.training.learning import new_plan
 from testbed.models.autoencoder.offline import ThroughChannel
 from testbed.models.decoding.belief_propagation import BeliefPropagation
 from testbed.models.decoding.idd import decode_grid
@@ -38,7 +38,7 @@ def decode_early():
 
 
 def _trainer(seed):
-    plan = _new_plan(testbed.load_config({"seed": seed, "training.snr_db": TRAINING_SNR_DB}), "sim", antennas=1)
+    plan = new_plan(testbed.load_config({"seed": seed, "training.snr_db": TRAINING_SNR_DB}), "sim", antennas=1)
     return plan.model, ThroughChannel(plan, lambda samples: samples)
 
 

@@ -57,7 +57,7 @@ class Recorded:
     """The device dropped samples, but perhaps only after these."""
 
 
-class Transmitter(Protocol):
+class TxFrontEnd(Protocol):
     @property
     def channels(self) -> int: ...
 
@@ -74,7 +74,7 @@ class Transmitter(Protocol):
         """Fall silent. Safe to call at any time."""
 
 
-class Receiver(Protocol):
+class RxFrontEnd(Protocol):
     @property
     def channels(self) -> int: ...
 
@@ -105,7 +105,7 @@ class LocallyTuned(Protocol):
         """Make the slow settings for the next `start` or `record` now."""
 
 
-def prepare_all(front_ends: Iterable[Transmitter | Receiver], center_frequency_hz: float) -> None:
+def prepare_all(front_ends: Iterable[TxFrontEnd | RxFrontEnd], center_frequency_hz: float) -> None:
     """Tune them before anything is streamed."""
     for front_end in front_ends:
         if isinstance(front_end, LocallyTuned):
@@ -121,9 +121,9 @@ class Application(Protocol):
 
     def learned_channel(self, path: str) -> LearnedChannel: ...
 
-    def remote_transmitter(self, address: str) -> Transmitter: ...
+    def remote_transmitter(self, address: str) -> TxFrontEnd: ...
 
-    def remote_receiver(self, address: str) -> Receiver: ...
+    def remote_receiver(self, address: str) -> RxFrontEnd: ...
 
 
 def require_within(value: float, low: float, high: float, setting: str, device: str) -> None:

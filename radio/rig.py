@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError
-from testbed.radio.frontend import Application, Receiver, Sending, Transmitter, prepare_all
+from testbed.radio.frontend import Application, RxFrontEnd, Sending, TxFrontEnd, prepare_all
 from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
@@ -29,7 +29,7 @@ _DEVICES: dict[str, type[PlutoDevice | UsrpDevice]] = {"pluto": PlutoDevice, "us
 class TransmitterGroup:
     """Several transmitters as one, with their channels in order."""
 
-    def __init__(self, members: list[Transmitter]) -> None:
+    def __init__(self, members: list[TxFrontEnd]) -> None:
         self._members = self._sending = members
         self.channels = sum(member.channels for member in members)
 
@@ -97,14 +97,14 @@ class Devices:
             sides.append(UsrpSide(device, settings, side, self._sample_rate_hz, used.get(settings.address, 0)))
         return sides
 
-    def _transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings]) -> Transmitter:
+    def _transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings]) -> TxFrontEnd:
         if sides[0].backend == "remote" and self._application:
             return self._application.remote_transmitter(sides[0].address or "")
         if sides[0].backend == "pluto":
             return PlutoTransmitter(self.get(sides[0]), sides[0])
         return UsrpTransmitter(self._usrp_sides(sides, "tx", receivers), sides)
 
-    def transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings] = ()) -> Transmitter:
+    def transmitter(self, sides: list[TransmitterSettings], receivers: Sequence[ReceiverSettings] = ()) -> TxFrontEnd:
         """`receivers` are those opened beside it, which may be the same devices."""
         groups = [sides] if all(side.shares_time for side in sides) else [[side] for side in sides]
         members = [self._transmitter(group, receivers) for group in groups]
@@ -113,7 +113,7 @@ class Devices:
         self._cleanup.callback(_to_the_end, transmitter.stop)
         return transmitter
 
-    def receiver(self, sides: list[ReceiverSettings], transmitters: Sequence[TransmitterSettings] = ()) -> Receiver:
+    def receiver(self, sides: list[ReceiverSettings], transmitters: Sequence[TransmitterSettings] = ()) -> RxFrontEnd:
         """`transmitters` are those opened beside it, which may be the same devices."""
         if sides[0].backend == "remote" and self._application:
             return self._application.remote_receiver(sides[0].address or "")
@@ -147,7 +147,7 @@ def open_devices(radio: RadioSettings, application: Application | None = None) -
 @contextmanager
 def open_rig(
     radio: RadioSettings, sim: SimSettings, seed: int, application: Application
-) -> Iterator[tuple[Transmitter, Receiver]]:
+) -> Iterator[tuple[TxFrontEnd, RxFrontEnd]]:
     if radio.is_simulated:
         gains = [gain for side in radio.receivers for gain in side.starting_gains_db]
         model = application.learned_channel(sim.model_file) if sim.model_file else None

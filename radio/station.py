@@ -22,7 +22,7 @@ from testbed.captures.request import (
     transmit_channels_of,
 )
 from testbed.captures.schema import Schema
-from testbed.radio.frontend import Application, Receiver, Sending, StreamFault, Take, Transmitter, prepare_all
+from testbed.radio.frontend import Application, RxFrontEnd, Sending, StreamFault, Take, TxFrontEnd, prepare_all
 from testbed.radio.integrity import clipped_shares, find_break
 from testbed.radio.interrupts import uninterrupted, unsuspended
 from testbed.radio.journal import note
@@ -109,7 +109,7 @@ def share_a_clock(radio: RadioSettings, sim: SimSettings) -> bool:
 
 
 class LocalStation:
-    def __init__(self, transmitter: Transmitter, receiver: Receiver, radio: RadioSettings, sim: SimSettings) -> None:
+    def __init__(self, transmitter: TxFrontEnd, receiver: RxFrontEnd, radio: RadioSettings, sim: SimSettings) -> None:
         self.transmitter, self.receiver, self.radio = transmitter, receiver, radio
         is_offset = sim.clock_offset_ppm or sim.carrier_offset_hz or sim.user_clocks_ppm
         is_ideal = radio.is_simulated and sim.dc_db == "off" and not is_offset

@@ -12,6 +12,7 @@ from testbed.radio.waveform.payload import payload_of
 
 V1 = ROOT / "tests/stored/v1"
 V1_ONEBIT = ROOT / "tests/stored/v1-onebit"
+V2 = ROOT / "tests/stored/v2"
 
 
 def test_version_1_weights_decode_a_version_1_capture():
@@ -52,3 +53,26 @@ def test_a_version_1_sounding_gives_the_figure_that_it_gave_then():
     settings = {"onebit.methods": ["bussgang-ls"], "onebit.synchronisation": "full-resolution", "onebit.snr_db": []}
     then = json.loads((V1_ONEBIT / "results.json").read_text())["nmse_db"]["bussgang-ls"]
     assert testbed.run("onebit", settings, captures=V1_ONEBIT)["nmse_db"]["bussgang-ls"] == pytest.approx(then, abs=0.1)
+
+
+def test_version_2_weights_return_the_bytes_in_a_version_2_capture():
+    link, capture = (
+        testbed.load_setup(V2 / "weights/waveform.safetensors"),
+        testbed.read_capture(V2 / "captures/frames"),
+    )
+    assert link.decode(capture).data == b"Format version 2"
+    assert link.request(data=b"Format version 2").samples == pytest.approx(capture.request.samples, abs=1e-3)
+
+
+def test_a_version_2_run_redraws_and_is_exported():
+    shutil.copytree(V2, "run")
+    assert testbed.load_config("run/config.toml").training.setup == "waveform"
+    assert cli("report", "run").returncode == 0
+    assert "waveform" in Path("run/report.html").read_text()
+    assert [each["frames_found"] for each in testbed.export_run("run", "set")["captures"]] == [1, 1]
+
+
+def test_a_version_2_uplink_frame_decodes():
+    settings = {"uplink.bits": "full", "uplink.receivers": ["lmmse"], "compare.snr_db": [25]}
+    (row,) = testbed.run("uplink", settings, captures=V2)["receivers"]["lmmse"]["curve"]
+    assert (row["blocks"], row["block_errors"]) == (4, 0)

@@ -76,10 +76,7 @@ def _over_frequency(training: Array, noise: float, timing: Timing) -> Array:
     profile = np.full(delays.size, power(training).mean() / delays.size)
     for _ in range(_PROFILE_ITERATIONS):
         whitened = np.linalg.solve((paths * profile) @ paths.conj().T + noise * np.eye(len(paths)), paths)
-        seen, expected = (
-            np.vecdot(whitened, covariance @ whitened, axis=0).real,
-            np.vecdot(paths, whitened, axis=0).real,
-        )
+        seen, expected = np.vecdot(whitened.T, (covariance @ whitened).T).real, np.vecdot(paths.T, whitened.T).real
         profile *= np.sqrt(seen.clip(0) / expected)
     vectors, strengths, _ = np.linalg.svd(paths * np.sqrt(profile), full_matrices=False)
     kept = np.clip(np.sum(strengths**2 > _NEGLIGIBLE * noise), 1, _MOST_OVER_FREQUENCY)

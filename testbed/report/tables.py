@@ -5,11 +5,11 @@ from testbed.report.emission_tables import aclr_notes, aclr_text, signals_table
 from testbed.report.results import Results, Row, Table, baseline_of, channel_models, number
 
 
-def _bounded(value: float, interval: list[float] | None, sign: str = "") -> str:
+def bounded(value: float, interval: list[float] | None, sign: str = "") -> str:
     return number(value, 2, interval, sign) + ("" if interval else " (unbounded)")
 
 
-def _not_crossed(curve: list[Row]) -> str:
+def not_crossed(curve: list[Row]) -> str:
     """With the side on which to look, where the counts show it."""
     lowest, highest = curve[0], curve[-1]
     if lowest["block_error_rate_high"] < TARGET_BLOCK_ERROR_RATE:
@@ -39,10 +39,10 @@ def _setups(results: Results) -> Table:
         if compared:
             required, gain = setup["required_snr_db"], setup["gain_over"].get(baseline, {})
             rows[-1][1:1] = [
-                _not_crossed(setup["curve"])
+                not_crossed(setup["curve"])
                 if required is None
-                else _bounded(required, setup["required_snr_interval_db"]),
-                _bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
+                else bounded(required, setup["required_snr_interval_db"]),
+                bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
             ]
     if any("weights" in setup for setup in setups.values()):
         notes.append("Decoding is timed from the grid to the bits, 2 dB above the training SNR, on this computer.")

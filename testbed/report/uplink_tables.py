@@ -1,7 +1,7 @@
 """The table of `uplink`."""
 
 from testbed.report.results import Results, Table, number
-from testbed.report.tables import _bounded, _not_crossed
+from testbed.report.tables import bounded, not_crossed
 
 
 def uplink_table(results: Results) -> Table:
@@ -12,8 +12,8 @@ def uplink_table(results: Results) -> Table:
         rows.append(
             [
                 name,
-                _not_crossed(curve) if required is None else _bounded(required, receiver["required_snr_interval_db"]),
-                _bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
+                not_crossed(curve) if required is None else bounded(required, receiver["required_snr_interval_db"]),
+                bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
                 number(max(row["goodput_bps"] for row in curve) / 1e6),
             ]
         )

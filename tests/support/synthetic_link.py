@@ -6,9 +6,9 @@ from scipy.special import ndtr
 from scipy.stats import gamma
 
 from testbed.config.compare import CompareSettings
-from testbed.experiments.comparison.error_counting import Effort, Outcome
-from testbed.experiments.comparison.error_curves import summarise
-from testbed.experiments.comparison.sweep import Sweep
+from testbed.experiments.counting.error_counting import Effort, Outcome
+from testbed.experiments.counting.error_curves import summarise
+from testbed.experiments.counting.sweep import Sweep
 from testbed.radio.waveform.levels import Levels
 
 BLOCKS_PER_FRAME = 4

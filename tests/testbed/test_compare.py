@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, TINY, frames, measure
 
 import testbed
-from testbed.experiments.comparison.error_counting import Outcome, Tally
+from testbed.experiments.counting.error_counting import Outcome, Tally
 from testbed.models.autoencoder.setups import SETUPS
 from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio.station import LocalStation

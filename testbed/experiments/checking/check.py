@@ -15,8 +15,8 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking.advice import advise, advise_on_levels
 from testbed.experiments.checking.signal_figures import has_multipath, pooled_emissions, signal_figures
-from testbed.experiments.comparison.error_counting import Tally
-from testbed.experiments.comparison.transceiving import outcomes_of
+from testbed.experiments.counting.error_counting import Tally
+from testbed.experiments.counting.transceiving import outcomes_of
 from testbed.experiments.frames import qam_frames
 from testbed.models.transceiver.chain import exact_transceiver
 from testbed.radio import diagnosis

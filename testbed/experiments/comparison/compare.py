@@ -12,12 +12,12 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest, with_noise
 from testbed.experiments.checking import check
 from testbed.experiments.comparison import contenders, link_levels
-from testbed.experiments.comparison.error_counting import Effort, Tally, Unit
-from testbed.experiments.comparison.error_curves import curve_problems, summarise
 from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, gain_backoff_for, measure_link
 from testbed.experiments.comparison.signals import by_signal, limit_problems, measure_signals, signal_captures
-from testbed.experiments.comparison.sweep import Sweep, Trial
-from testbed.experiments.comparison.transceiving import outcomes_of
+from testbed.experiments.counting.error_counting import Effort, Tally, Unit
+from testbed.experiments.counting.error_curves import curve_problems, summarise
+from testbed.experiments.counting.sweep import Sweep, Trial
+from testbed.experiments.counting.transceiving import outcomes_of
 from testbed.experiments.drives import planned_searches, within_limit
 from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.experiments.training import train

@@ -9,7 +9,7 @@ from scipy.special import fdtri
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench
-from testbed.experiments.comparison.error_counting import Effort, Unit
+from testbed.experiments.counting.error_counting import Effort, Unit
 from testbed.experiments.frames import qam_frames
 from testbed.radio.waveform.levels import Levels, levels_by_frame, levels_without_frames, pooled
 from testbed.radio.waveform.payload import block_layout

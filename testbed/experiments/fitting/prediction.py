@@ -7,8 +7,8 @@ import numpy as np
 
 from testbed.captures.capture import Capture, to_integers
 from testbed.experiments.bench import Bench, with_noise
-from testbed.experiments.comparison.error_counting import Tally
-from testbed.experiments.comparison.transceiving import outcomes_of
+from testbed.experiments.counting.error_counting import Tally
+from testbed.experiments.counting.transceiving import outcomes_of
 from testbed.experiments.frames import frames_request
 from testbed.models.channels.fitting import ChannelModel
 from testbed.models.transceiver.chain import exact_transceiver

@@ -36,7 +36,7 @@ def new_model(config: Config, name: str) -> Autoencoder:
     return model.to(choose_device(config.training.device))
 
 
-def _new_plan(config: Config, name: str, antennas: int, limit: EmissionLimit | None = None) -> TrainingPlan:
+def new_plan(config: Config, name: str, antennas: int, limit: EmissionLimit | None = None) -> TrainingPlan:
     model, recipe = new_model(config, name), SETUPS[name].recipe(config.design)
     plan = TrainingPlan(
         model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas, limit
@@ -57,7 +57,7 @@ def _bmi_in_white_noise(plan: TrainingPlan) -> float:
 
 def before_training(config: Config, name: str, antennas: int) -> Transceiver:
     """For a dry run. Its weights are nudged, since a last layer of zeros would pass for one that ignores its input."""
-    plan = _new_plan(config, name, antennas)
+    plan = new_plan(config, name, antennas)
     with seeded(config.seed, "nudge"), torch.no_grad():
         for each in weights_of(plan.model):
             each.add_(_NUDGE * torch.randn_like(each))
@@ -65,11 +65,11 @@ def before_training(config: Config, name: str, antennas: int) -> Transceiver:
 
 
 def require_learning(config: Config, name: str, antennas: int) -> None:
-    require_trainable(str(SETUPS[name].trained_by), _new_plan(config, name, antennas))
+    require_trainable(str(SETUPS[name].trained_by), new_plan(config, name, antennas))
 
 
 def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
-    plan = _new_plan(bench.config, name, source.antennas, bench.limit)
+    plan = new_plan(bench.config, name, source.antennas, bench.limit)
     model, trainers, untrained_bmi = (
         plan.model,
         trainers_of(str(SETUPS[name].trained_by), plan),

@@ -9,7 +9,7 @@ from testbed.captures.capture import Capture
 from testbed.captures.request import UplinkFrame
 from testbed.config.schema import Config
 from testbed.experiments.bench import with_noise
-from testbed.experiments.comparison.error_counting import Outcome
+from testbed.experiments.counting.error_counting import Outcome
 from testbed.models.onebit.settings import Context
 from testbed.models.uplink.channel import ChannelState, estimate
 from testbed.models.uplink.grid import UplinkGrid, grid_of

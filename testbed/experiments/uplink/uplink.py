@@ -12,10 +12,10 @@ from testbed.config.loading import load_config, with_defaults
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
-from testbed.experiments.comparison.error_counting import Effort, Tally
-from testbed.experiments.comparison.error_curves import curve_problems, summarise
 from testbed.experiments.comparison.link_levels import LinkLevels
-from testbed.experiments.comparison.sweep import Sweep, Trial
+from testbed.experiments.counting.error_counting import Effort, Tally
+from testbed.experiments.counting.error_curves import curve_problems, summarise
+from testbed.experiments.counting.sweep import Sweep, Trial
 from testbed.experiments.estimation.recorded import through_measured_channels
 from testbed.experiments.frames import NO_FRAMES
 from testbed.experiments.uplink.reception import levels_in, outcomes_of

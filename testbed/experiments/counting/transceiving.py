@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from testbed.captures.request import CodedFrames
 from testbed.config.schema import Config
-from testbed.experiments.comparison.error_counting import Outcome
+from testbed.experiments.counting.error_counting import Outcome
 from testbed.models.transceiver.chain import Transceiver
 from testbed.radio.waveform.payload import payload_of
 from testbed.radio.waveform.receiver import Reception

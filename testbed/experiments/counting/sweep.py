@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy.special import logit
 
-from testbed.experiments.comparison.error_counting import Effort, Tally
+from testbed.experiments.counting.error_counting import Effort, Tally
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.run_files.progress import say, track
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from testbed.captures.schema import Array
-from testbed.experiments.comparison.error_counting import Effort, Tally
-from testbed.experiments.comparison.sweep import Curves
+from testbed.experiments.counting.error_counting import Effort, Tally
+from testbed.experiments.counting.sweep import Curves
 from testbed.models.crossing import Crossing, Curve, drawn_crossing
 
 _DRAWS = 2000

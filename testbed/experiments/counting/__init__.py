@@ -1,0 +1,1 @@
+"""Decoding captures and counting their errors, for every experiment that does."""
