@@ -17,7 +17,8 @@ def test_the_demo_writes_a_whole_run_folder_that_redraws():
     results = json.loads(Path("run/results.json").read_text())
     updates = {name: setup["tx_updates"] for name, setup in results["setups"].items()}
     assert updates.items() >= {"qam": 0, "qam-csi": 0, "nn-rx": 0, "sim": 1, "rl": 3, "twin": 1, "wgan": 1}.items()
-    assert results["nmse_db"].keys() == results["seconds"].keys() >= {"bussgang-ls", "blmmse", "stage-one", "two-stage"}
+    assert results["nmse_db"].keys() >= {"bussgang-ls", "blmmse", "stage-one", "two-stage"}
+    assert results["seconds"].keys() == results["nmse_db"].keys() | updates.keys() - {"qam", "qam-csi"}
     assert all(name in done.stdout for name in [*updates, *results["nmse_db"]])
     for figure in ("error_rates", "constellations", "learning", "frequency_response", "nmse"):
         assert Path(f"run/figures/{figure}.pdf").read_bytes().startswith(b"%PDF")

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, db, frames, measure, quadrature_bmi
+from helpers import ROOT, TINY, db, frames, measure, quadrature_bmi
 
 import testbed
 from testbed.experiments.bench import with_noise
 from testbed.experiments.checking import check
 from testbed.experiments.runner import execute, prepare
 from testbed.models.threshold import qam_bmi, threshold_snr_db
+from testbed.models.transceiver.modulator import Modulator
 from testbed.monitor import live
 from testbed.radio.waveform.levels import levels_of, levels_without_frames
 from testbed.radio.waveform.receiver import receive
@@ -95,6 +96,22 @@ def test_compare_finds_the_links_snr_its_unit_of_chance_and_its_problems(
     assert row["snr_db"] == pytest.approx(12, abs=2 * tolerance_db)
     assert (list(results["problems"]), row["captures"]) == (problems, 10 if unit == "capture" else 4)
     assert ("What to change" in [table.title for table in run_tables(results)]) == bool(problems)
+
+
+@pytest.mark.parametrize("experiment", ["train", "onebit"])
+def test_train_and_onebit_name_what_check_would(experiment):
+    small = {"training.setup": "qam-csi", "onebit.methods": ["bussgang-ls"], "radio.rx.channels": [0, 1]}
+    results = run(experiment, TINY | small | {"radio.tx.channels": [0], "sim.interferer_db": -12})
+    assert "interferer" in results["problems"]
+
+
+def test_a_shaper_that_weakens_its_headers_gains_no_snr():
+    def shaper(samples):
+        return samples * np.where(np.arange(samples.shape[-1]) < 480, 0.5, 1).astype(np.float32)
+
+    request = Modulator(None, shaper, testbed.FrameFormat(), 4).request(count=20)
+    capture = measure(request, snr_db=20)
+    assert levels_of(capture, receive(capture.samples, request)).snr_db == pytest.approx(20, abs=0.3)
 
 
 def test_an_interferer_never_lowers_the_required_snr(capsys):
