@@ -125,7 +125,7 @@ def test_a_users_own_waveform_leaves_with_its_bits_and_frames(monkeypatch):
     payloads = sent["waveform"].reshape(4, -1)[:, 480:][:, :1296]
     np.testing.assert_allclose(payloads / np.abs(payloads), sent["symbols"], atol=1e-5)
     assert np.array_equal(sent["codewords"], testbed.LdpcCode(1296, "3/4").encode(sent["bits"]))
-    assert "pilots" not in sent
+    assert "a shaper changes the samples after OFDM" in Path("out/README.md").read_text()
 
 
 def test_constellations_come_back_from_every_form(exported):
