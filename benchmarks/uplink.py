@@ -33,41 +33,44 @@ def curves(receivers, settings, snrs_db=None, blocks=None, **inputs):
         print(f"  {name}: {required}, gain {gain};", ", ".join(points), flush=True)
 
 
-def epa():
+def default():
     curves(["lmmse", "ep", "joint"], EPA)
 
 
-def yardstick():
-    curves(["true-channel"], EPA, [2.25, 3.5], 4000)
+def epa():
+    curves(["ep", "true-channel"], EPA, [2.25, 3.5], 2400)
+    curves(["lmmse"], EPA, [6, 8.5], 2400)
+
+
+def joint():
+    curves(["joint"], EPA, [1, 1.5], 4000)
 
 
 def pilots():
-    curves(["joint"], EPA | {"uplink.pilot_symbols": 4}, [1.25, 2.5], 4000)
+    curves(["joint"], EPA | {"uplink.pilot_symbols": 4}, [1.25, 2.5], 1600)
 
 
 def qam64():
-    settings = EPA | {"uplink.bits": 2, "autoencoder.bits_per_symbol": 6}
-    curves(["joint"], settings, [2.25, 3.5], 3600)
-    curves(["lmmse"], settings, [4.5, 6.5], 3600)
+    curves(["joint"], EPA | {"uplink.bits": 2, "autoencoder.bits_per_symbol": 6}, [2.25, 3.5], 2400)
 
 
 def estimators():
-    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage", "ep+bussgang-ls"], EPA, [4], 192)
+    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage", "ep+bussgang-ls"], EPA, [4], 96)
 
 
 def radios():
     faults = {"sim.preset": "pluto-pair", "sim.channel": "epa", "sim.redraw": "capture", "radio.sample_rate_hz": 20e6}
-    curves(["lmmse", "ep", "joint"], faults, [2, 4.5], 1600)
+    curves(["lmmse", "ep", "joint"], faults, [3.5], 640)
 
 
 def measured():
-    for name in ("kuleuven_static_ula16", "espargos_static32", "kuleuven_ula64", "kuleuven_ura64"):
-        curves(["lmmse", "ep", "joint"], {}, [0, 10], 192, recording=MEASURED / f"{name}.npz")
+    for name in ("kuleuven_static_ula16", "espargos_static32", "kuleuven_ula64"):
+        curves(["lmmse", "ep", "joint"], {}, [5], 128, recording=MEASURED / f"{name}.npz")
 
 
 def scaling():
     """One frame at 0 dB through all three receivers."""
-    for antennas in (16, 16, 32, 64, 128, 256):
+    for antennas in (16, 16, 64, 256):
         config = with_array(testbed.load_config(EPA | {"sim.snr_db": 0}), 4, antennas)
         with testbed.open_station(config) as station:
             capture = station.measure(uplink_request(config, 4))
@@ -78,6 +81,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (epa, yardstick, pilots, qam64, estimators, radios, measured, scaling)}
+    jobs = {job.__name__: job for job in (default, epa, joint, pilots, qam64, estimators, radios, measured, scaling)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()
