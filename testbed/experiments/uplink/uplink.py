@@ -48,7 +48,10 @@ def prepare(config: Config, inputs: Inputs) -> Config:
         raise ConfigError('uplink lowers the SNR only by adding noise. Set compare.sweep = "noise".')
     if inputs.captures:
         return _like_stored(config, stored_frames(inputs.captures)[1])
-    return prepare_station(through_measured_channels(config, inputs.recording) if inputs.recording else config)
+    if inputs.recording:
+        # Among hundreds of snapshots, some antenna receives far more than the mean, and would clip at the usual level.
+        config = with_defaults(through_measured_channels(config, inputs.recording), {"sim.level_dbfs": -34.0})
+    return prepare_station(config)
 
 
 def _like_stored(config: Config, request: UplinkFrame) -> Config:
