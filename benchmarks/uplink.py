@@ -42,10 +42,6 @@ def epa():
     curves(["lmmse"], EPA, [6, 8.5], 2400)
 
 
-def joint():
-    curves(["joint"], EPA, [1, 1.5], 4000)
-
-
 def pilots():
     curves(["joint"], EPA | {"uplink.pilot_symbols": 4}, [1.25, 2.5], 1600)
 
@@ -55,7 +51,7 @@ def qam64():
 
 
 def estimators():
-    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage", "ep+bussgang-ls"], EPA, [4], 96)
+    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage"], EPA, [4], 640)
 
 
 def radios():
@@ -81,6 +77,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (default, epa, joint, pilots, qam64, estimators, radios, measured, scaling)}
+    jobs = {job.__name__: job for job in (default, epa, pilots, qam64, estimators, radios, measured, scaling)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()
