@@ -5,11 +5,11 @@ from testbed.report.emission_tables import aclr_notes, aclr_text, signals_table
 from testbed.report.results import Results, Row, Table, baseline_of, channel_models, number
 
 
-def _bounded(value: float, interval: list[float] | None, sign: str = "") -> str:
+def bounded(value: float, interval: list[float] | None, sign: str = "") -> str:
     return number(value, 2, interval, sign) + ("" if interval else " (unbounded)")
 
 
-def _not_crossed(curve: list[Row]) -> str:
+def not_crossed(curve: list[Row]) -> str:
     """With the side on which to look, where the counts show it."""
     lowest, highest = curve[0], curve[-1]
     if lowest["block_error_rate_high"] < TARGET_BLOCK_ERROR_RATE:
@@ -21,7 +21,7 @@ def _not_crossed(curve: list[Row]) -> str:
 def _setups(results: Results) -> Table:
     setups, compared = results["setups"], results.get("compare")
     baseline = baseline_of(setups)
-    header = ["Setup", "BMI", "at dB", "Tx updates", "Airtime, s", "Weights", "Decodes, Mbit/s"]
+    header = ["Setup", "BMI", "BMI's SNR, dB", "Tx updates", "Airtime, s", "Weights", "Decodes, Mbit/s"]
     rows, notes = [], ["BMI is in bits a symbol, on frames that training never saw."]
     for name, setup in setups.items():
         bmi = number(setup["bmi"], 3) + ("*" if setup.get("bmi_is_predicted") else "")
@@ -39,10 +39,10 @@ def _setups(results: Results) -> Table:
         if compared:
             required, gain = setup["required_snr_db"], setup["gain_over"].get(baseline, {})
             rows[-1][1:1] = [
-                _not_crossed(setup["curve"])
+                not_crossed(setup["curve"])
                 if required is None
-                else _bounded(required, setup["required_snr_interval_db"]),
-                _bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
+                else bounded(required, setup["required_snr_interval_db"]),
+                bounded(gain["db"], gain["interval_db"], "+") if gain else "-",
             ]
     if any("weights" in setup for setup in setups.values()):
         notes.append("Decoding is timed from the grid to the bits, 2 dB above the training SNR, on this computer.")
@@ -64,7 +64,7 @@ def _setups(results: Results) -> Table:
             f"paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. {fading}"
             f"Distortion, not counted as noise, is {distortion}. Decoder: {compared['decoder']}.",
         )
-    return Table("Autoencoder", header, rows, " ".join(notes))
+    return Table("Autoencoder", header, rows, " ".join(notes), ("error_rates", "constellations", "learning"))
 
 
 def _channel_models(results: Results) -> Table:
@@ -98,6 +98,7 @@ def _channel_models(results: Results) -> Table:
         "Powers are relative to the received power. The error of the mean is all that a model's mean output leaves "
         "unexplained, fading included; a perfect model generates just as much noise. The spread is the share of "
         "the taps' magnitudes that varies between frames.",
+        ("frequency_response",),
     )
 
 
@@ -138,6 +139,7 @@ def _link(results: Results) -> Table:
         ["Figure", "Value"],
         [[name, value] for name, value in rows.items() if value],
         " ".join(["The link is good."] * results["ok"] + aclr_notes(results)),
+        ("link",),
     )
 
 
