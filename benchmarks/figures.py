@@ -46,7 +46,7 @@ def gains(preset, bits, snr_db, **settings):
 
 
 def receiver():
-    for refine, snr_db in ((False, [7.3, 7.5]), (True, [7.1, 7.3])):
+    for refine, snr_db in ((False, [7.1, 7.3]), (True, [6.9, 7.1])):
         settings = {"sim.preset": "pluto-pair", "compare.setups": ["qam-csi"], "compare.snr_db": snr_db}
         compare(f"pluto-pair, refine = {refine}", EVERY_BLOCK | settings | {"autoencoder.refine": refine})
 
@@ -90,12 +90,12 @@ def retraining():
 FIGURES = {
     "rl-16": lambda: reinforcement(4, 6.4),
     "rl-64": lambda: reinforcement(6, 10.6),
-    "awgn-16": lambda: gains("awgn", 4, [6.45, 6.7, 6.95]),
+    "awgn-16": lambda: gains("awgn", 4, [6.45, 6.7, 6.95], **{"compare.blocks": 6000}),
     "awgn-64": lambda: gains("awgn", 6, [10.55, 10.8, 11.05, 11.3]),
     "awgn-256": lambda: gains(
         "awgn", 8, [14.2, 14.5, 14.8, 15.1, 15.4], **{"compare.blocks": 4000, "compare.enough_errors": 200}
     ),
-    "office": lambda: gains("office", 4, [7.35, 7.6, 7.85]),
+    "office": lambda: compare("office", {}),
     "random-taps": lambda: gains("random-taps", 4, [12.0, 13.5, 15.0]),
     "receiver": receiver,
     "amplifiers": amplifiers,

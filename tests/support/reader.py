@@ -32,6 +32,7 @@ SMALL = TINY | {
 }
 # Sizes that no setting changes.
 _SMALL_CONSTANTS = {
+    "testbed.experiments.checking.check._FRAMES": 16,
     "testbed.experiments.comparison.link_levels.LEVEL_CAPTURES": 4,
     "testbed.experiments.training.train.SCORING_CAPTURES": 1,
     "testbed.models.channels.distortion._MAX_SAMPLES": 2**11,

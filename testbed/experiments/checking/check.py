@@ -44,8 +44,8 @@ def prepare(config: Config, inputs: Inputs) -> Config:
     return config
 
 
-def frame_count(frame: FrameFormat) -> int:
-    return max(2, min(_FRAMES, _MAX_SAMPLES // frame.radio_length))
+def frame_count(frame: FrameFormat, antennas: int) -> int:
+    return max(2, min(_FRAMES, _MAX_SAMPLES // (frame.radio_length * antennas)))
 
 
 def array_soundings(users: int, in_step: bool, antennas: int, **options: Any) -> list[Sounding]:
@@ -68,7 +68,7 @@ def planned_requests(config: Config, inputs: Inputs) -> list[PlannedRequest]:
     radio, antennas = config.radio, config.radio.receive_channels
     soundings = array_soundings(radio.transmit_channels, share_a_clock(radio, config.sim), antennas, frame=config.frame)
     idle = silence(IDLE_SAMPLES, like=config.frame)
-    requests: list[Request] = [qam_frames(config, frame_count(config.frame)), idle, *soundings]
+    requests: list[Request] = [qam_frames(config, frame_count(config.frame, antennas)), idle, *soundings]
     return list(map(PlannedRequest, requests))
 
 
@@ -101,7 +101,7 @@ def run(bench: Bench, keeps: bool = True) -> dict[str, Any]:
     def measure(request: Request, name: str) -> Capture:
         return _measure(bench, request, name if keeps else None)
 
-    request = qam_frames(config, frame_count(config.frame), bench.seed("check"))
+    request = qam_frames(config, frame_count(config.frame, bench.station.info.receive_channels), bench.seed("check"))
     capture, idle = measure(request, "frames"), measure(silence(IDLE_SAMPLES, bench.seed("idle"), config.frame), "idle")
     results, reception = link_figures(capture, idle.samples[0], config, bench.station.info.max_clipped_share)
     if reception:
