@@ -10,6 +10,7 @@ from helpers import ROOT
 from hypothesis import settings
 from rigs import new_pluto, new_unit, new_usrp, pair, usrp_module, world  # noqa: F401
 
+from testbed.config.plugins import load_plugins
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -48,6 +49,7 @@ def _own_setups_are_forgotten():
     yield
     for name in SETUPS.keys() - BUILT_IN:
         del SETUPS[name]
+    load_plugins([])
 
 
 @pytest.fixture

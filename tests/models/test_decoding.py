@@ -141,14 +141,17 @@ def test_a_processor_without_vector_extensions_decodes_the_same(rng, tmp_path):
 
 
 @pytest.mark.parametrize(("n", "rate", "ebn0_db"), [(648, "2/3", 1.0), (1296, "1/2", 0.5), (1296, "5/6", 2.0)])
-@pytest.mark.parametrize(("decoder", "tolerance"), [("8-bit", 1e-5), ("sum-product", 0.15)])
+@pytest.mark.parametrize(("decoder", "tolerance"), [("8-bit", 1e-5), ("sum-product", 0.4)])
 def test_the_kernel_computes_what_its_plain_reference_does(n, rate, ebn0_db, decoder, tolerance, rng):
     code = testbed.LdpcCode(n, rate)
     llrs = (np.rint(5 * bpsk(code, ebn0_db, 3, rng)[1]) / 5).clip(-7.6, 7.6)
     words = decode_words(code, llrs, 2, decoder)
     assert not words.valid.any()
     expected = [layered_beliefs(code, word, 2, decoder == "8-bit") for word in llrs]
-    np.testing.assert_allclose(llrs + words.extrinsic, expected, atol=tolerance)
+    # In floating point, each log(1 + exp(-x)) is good to 0.015, and a belief rests on over a hundred of them.
+    errors = np.abs(llrs + words.extrinsic - expected)
+    assert errors.max() < tolerance
+    assert errors.mean() < tolerance / 8
 
 
 def test_a_words_result_does_not_depend_on_its_neighbours(rng):

@@ -44,7 +44,7 @@ def test_one_bit_networks_stay_on_the_device_until_their_result(monkeypatch):
         two_stage, "_unstacked", lambda values: results.append(values) or np.ones(values.chunk(2, -1)[0].shape)
     )
     context = Context(networks=NetworkSettings(stage_one_steps=2, stage_two_steps=2), device="meta")
-    two_stage.stage_two(two_stage.stage_one(np.ones((2, 4, 64)), np.ones((1, 4, 64)), context), context)
+    two_stage.stage_two(two_stage.stage_one(np.ones((2, 4, 64)), np.ones((1, 4, 64)), context)[None], [context])
     assert [values.is_meta for values in results] == [True, True]
 
 
