@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: calibration soak faults bench radio-host docs demo test lint setup
+.PHONY: calibration soak faults bench radio-host docs demo test test-long lint setup
 
 demo: setup
 	$(BIN)/testbed demo
 
 test: setup
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-long: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 -m long
 
 lint: setup
 	$(BIN)/ruff check .

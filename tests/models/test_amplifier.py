@@ -59,6 +59,7 @@ def test_the_twin_predicts_other_frames_and_their_regrowth(twin):
     assert aclr_db(predicted) == pytest.approx(aclr_db(truth), abs=0.3)
 
 
+@pytest.mark.long
 def test_predistortion_linearises_the_amplifier_at_any_drive_and_gains_from_closing_the_loop(twin):
     shaper = PredistortingShaper(ClippingAndFiltering(WIDE), WIDE).requires_grad_(False)
     modulator = Modulator(None, lambda x, backoff_db: shaper(torch.tensor(x), backoff_db).numpy(), WIDE, 4)

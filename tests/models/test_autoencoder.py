@@ -26,6 +26,7 @@ def losses_on_awgn(plan, iterations, snr_db, frames, rng):
     return plan.objective(iterations)(plan.model.receiver, grid.to("cpu"), torch.tensor(labels).long())
 
 
+@pytest.mark.long
 def test_reinforcement_finds_points_better_than_qam_through_the_whole_chain():
     results = testbed.run("train", {"sim.preset": "awgn", "autoencoder.hidden_units": 16, "training.setup": "rl"})
     assert results["tx_updates"] == 100
@@ -39,6 +40,7 @@ def test_gradients_through_ofdm_find_points_better_than_qam():
     assert quadrature_bmi(plan.model.modulator().constellation, 6.4) > 2.31
 
 
+@pytest.mark.long
 def test_the_prior_fed_network_learns_to_demap_and_to_use_priors(rng):
     plan = plan_for(
         {"autoencoder.demapper": "prior-fed", "autoencoder.hidden_units": 48, "training.warmup_steps": 1500}
@@ -70,6 +72,7 @@ def test_words_that_decode_still_give_a_gradient_through_the_decoder(demapper, r
 
 @pytest.mark.parametrize("bits", range(2, 9))
 @pytest.mark.parametrize(("setup", "demapper", "iterations"), [("rl", "likelihood", 0), ("sim", "prior-fed", 2)])
+@pytest.mark.long
 def test_every_size_trains_and_keeps_mean_0_and_power_1(bits, setup, demapper, iterations):
     settings = {
         "autoencoder.bits_per_symbol": bits,
@@ -91,6 +94,7 @@ def test_diverged_weights_are_never_sent():
         model.modulator()
 
 
+@pytest.mark.long
 def test_the_twin_finds_points_better_than_qam_with_one_update():
     settings = {
         "training.setup": "twin",
@@ -104,6 +108,7 @@ def test_the_twin_finds_points_better_than_qam_with_one_update():
 
 
 @pytest.mark.parametrize("setup", ["wgan", "twin"])
+@pytest.mark.long
 def test_each_round_measures_with_the_newest_points(setup):
     results = testbed.run("train", TINY | {"training.setup": setup, "training.rounds": 2})
     first, second = (
@@ -115,6 +120,7 @@ def test_each_round_measures_with_the_newest_points(setup):
     assert not np.allclose(first, second, atol=1e-2)
 
 
+@pytest.mark.long
 def test_self_training_follows_a_drifting_transmitter_and_does_a_steady_one_no_harm():
     settings = {"sim.preset": "awgn", "training.setup": "nn-rx", "training.tuning_captures": 0}
     weights = f"{testbed.run('train', settings)['folder']}/weights/nn-rx.safetensors"

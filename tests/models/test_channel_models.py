@@ -10,6 +10,7 @@ from testbed.models.channels.settings import ChannelModelSettings
 
 
 @pytest.mark.parametrize("lag", [11, -5])
+@pytest.mark.long
 def test_the_wgan_learns_taps_lag_scale_and_dc(lag, rng):
     def channel(sent):
         return 300 * np.roll(sent + 0.4j * np.roll(sent, 1, axis=1), lag, axis=1) + 50
@@ -26,6 +27,7 @@ def test_the_wgan_learns_taps_lag_scale_and_dc(lag, rng):
     assert tracked.grad.abs().min() > 0
 
 
+@pytest.mark.long
 def test_the_wgan_fits_a_measured_amplifier_better_than_one_gain(data):
     results = testbed.run(
         "fit",
@@ -56,6 +58,7 @@ def test_unusable_pairs_are_refused(received, message, rng):
 @pytest.mark.parametrize(
     ("name", "twin_db", "polynomial_db"), [("dpa_200mhz", -35.3, -31.4), ("apa_200mhz", -38.9, -35.8)]
 )
+@pytest.mark.long
 def test_the_twin_beats_the_memory_polynomial_on_measured_amplifiers(name, twin_db, polynomial_db, data):
     settings = {"channel_model": {"kinds": ["twin", "polynomial"], "max_samples": 40000}}
     scores = testbed.run("fit", settings, recording=data / f"io_pairs/opendpd_{name}.npz")["channel_models"]
@@ -132,6 +135,7 @@ def taps_of(model, rng, draws=1500):
 
 
 @pytest.mark.parametrize("steady", [0.0, 2.0])
+@pytest.mark.long
 def test_the_twin_draws_rayleigh_and_rician_taps_with_their_powers_and_correlation(steady, rng):
     sizes, sent = np.array([1, 0.8, 0.5, 0.3, 0.2]), noise(rng, 500, 256)
     taps = noise(rng, 500, 5)
@@ -143,6 +147,7 @@ def test_the_twin_draws_rayleigh_and_rician_taps_with_their_powers_and_correlati
     assert abs(np.corrcoef(drawn.T)[0, 1]) == pytest.approx(abs(np.corrcoef(taps.T)[0, 1]), abs=0.08)
 
 
+@pytest.mark.long
 def test_the_twin_keeps_two_modes_apart(rng):
     rooms, sent = np.array([[1, 0.7, 0, 0, 0], [1, 0, 0, -0.7j, 0]]), noise(rng, 200, 256)
     taps = rooms[(rng.random(200) < 0.3).astype(int)] + 0.03 * noise(rng, 200, 5)
@@ -152,6 +157,7 @@ def test_the_twin_keeps_two_modes_apart(rng):
     assert distances.argmin(axis=1).mean() == pytest.approx(0.3, abs=0.08)
 
 
+@pytest.mark.long
 def test_the_twin_finds_lag_dc_compression_and_signal_dependent_noise(rng):
     sent, fresh = noise(rng, 1, 20000), noise(rng, 1, 3000)
 
@@ -165,6 +171,7 @@ def test_the_twin_finds_lag_dc_compression_and_signal_dependent_noise(rng):
     assert np.median(draws.std(axis=0) / np.abs(clean - 9j)) == pytest.approx(0.05, rel=0.15)
 
 
+@pytest.mark.long
 def test_adversarial_refinement_moves_the_twin_and_keeps_it_close():
     settings = {"channel_model": {"kinds": ["twin"], "captures": 1, "held_out_captures": 1}}
     plain, refined = (
@@ -177,6 +184,7 @@ def test_adversarial_refinement_moves_the_twin_and_keeps_it_close():
     )
 
 
+@pytest.mark.long
 def test_a_fitted_model_serves_as_the_simulators_channel():
     settings = {"sim.preset": "random-taps", "channel_model": {"kinds": ["twin", "polynomial"], "captures": 4}}
     fitted = testbed.run("fit", settings)

@@ -97,6 +97,7 @@ def test_all_twelve_codes_correct_errors(n, rate, ebn0_db, early_stop, rng):
 
 
 @pytest.mark.parametrize(("rate", "ebn0_db"), [("1/2", 1.4), ("5/6", 3.4)])
+@pytest.mark.long
 def test_8_bits_lose_under_a_twentieth_of_a_decibel(rate, ebn0_db):
     code = testbed.LdpcCode(1296, rate)
 
@@ -131,6 +132,7 @@ def test_faint_bits_beside_sure_ones_are_not_scaled_away(rng):
     assert np.array_equal(code.decode(llrs), bits)
 
 
+@pytest.mark.long
 def test_a_processor_without_vector_extensions_decodes_the_same(rng, tmp_path):
     code = testbed.LdpcCode(648, "2/3")
     np.save("llrs.npy", llrs := bpsk(code, 2.0, 100, rng)[1])

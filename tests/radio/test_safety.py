@@ -187,6 +187,7 @@ def test_every_experiment_runs_on_two_units_50_ppm_apart(pair):
 
 
 @pytest.mark.parametrize("kind", ["N210", "X310", "v0.29"])
+@pytest.mark.long
 def test_the_experiments_run_on_the_other_models_and_the_old_firmware(new_unit, kind):
     tx, rx = new_unit(kind), new_unit(kind)
     config = radio_config(transmitter(tx), receiver(rx, gain_db="auto")) | TINY

@@ -222,6 +222,7 @@ def test_the_examples_pass_the_check_on_each_model_with_the_channels(new_usrp, n
 
 @pytest.mark.parametrize("world", [{"preset": "epa", "redraw": "never", "snr_db": 10.0}], indirect=True)
 @pytest.mark.parametrize(("users", "antennas"), [("B210", "B210"), ("N210", "X310")])
+@pytest.mark.long
 def test_the_array_example_starts_16_antennas_and_4_users_on_one_sample(new_usrp, world, users, antennas):
     array = UsrpArray(world)
     results = run_example(
@@ -237,6 +238,7 @@ def test_the_array_example_starts_16_antennas_and_4_users_on_one_sample(new_usrp
 
 
 @pytest.mark.parametrize("world", [{"preset": "epa", "redraw": "never", "snr_db": 10.0}], indirect=True)
+@pytest.mark.long
 def test_the_array_example_carries_an_uplink_through_one_bit(new_usrp, world):
     array = UsrpArray(world)
     results = run_example(

@@ -11,6 +11,7 @@ import testbed
 from testbed.radio.station import LocalStation
 
 
+@pytest.mark.long
 def test_the_demo_writes_a_whole_run_folder_that_redraws():
     done = cli("demo", "--out", "run", *as_options(TINY | {"compare.snr_db": [7.0, 10.0]}))
     assert done.returncode == 0, done.stderr
@@ -62,6 +63,7 @@ def test_the_same_settings_give_the_same_result():
     assert first["setups"] == again["setups"]
 
 
+@pytest.mark.long
 def test_stored_captures_train_and_estimate_without_a_radio(monkeypatch):
     testbed.run("capture", {"capture.count": 3, "capture.frames": 8, "autoencoder.bits_per_symbol": 6}, out="frames")
     testbed.run("capture", {"capture.count": 2, "capture.kind": "sounding", "sim.preset": "epa"}, out="soundings")

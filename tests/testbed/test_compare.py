@@ -81,6 +81,7 @@ def test_setups_take_turns_on_seeds_that_training_never_saw(requests):
     assert [each.seed for each in evaluation[::2]] == [each.seed for each in evaluation[1::2]]
 
 
+@pytest.mark.long
 def test_stored_weights_give_the_result_of_the_run_that_made_them():
     settings = TINY | {
         "compare.setups": ["qam-csi", "rl"],
@@ -95,6 +96,7 @@ def test_stored_weights_give_the_result_of_the_run_that_made_them():
         testbed.run("compare", {"compare.setups": ["rl", "wgan"]}, weights="first")
 
 
+@pytest.mark.long
 def test_a_link_too_poor_to_cross_gives_null():
     setup = testbed.run("compare", TINY | {"compare.setups": ["qam"], "sim.snr_db": 4})["setups"]["qam"]
     assert setup["required_snr_db"] is None
@@ -125,6 +127,7 @@ def test_captures_of_an_earlier_request_never_enter_training(monkeypatch):
         testbed.run("train", TINY)
 
 
+@pytest.mark.long
 def test_refining_from_decoded_data_saves_blocks_between_free_running_radios():
     settings = {"sim.preset": "pluto-pair", "compare": {"setups": ["qam-csi"], "snr_db": [6.8, 7.3], "blocks": 2000}}
     plain, refined = (

@@ -73,6 +73,7 @@ def test_setups_are_ranked_by_margin_at_their_own_drives_and_no_probe_is_far_out
     assert {"spectra", "gain_and_phase", "margin_against_drive"} <= drawn
 
 
+@pytest.mark.long
 def test_a_shaper_that_splatters_is_not_ranked_and_gets_no_more_power(on_air, register):
     register("splatter", shaper=lambda x: x / np.maximum(np.abs(x), 1))
     results = testbed.run("compare", LIMITED | {"compare.setups": ["qam-csi", "splatter"]})
@@ -92,6 +93,7 @@ class Cubic(torch.nn.Module):
         return x * (1 + torch.view_as_complex(self.weight) * (x.real**2 + x.imag**2))
 
 
+@pytest.mark.long
 def test_a_users_shaper_learns_predistortion_from_the_limit(register):
     register("cubic", shaper=Cubic(), trained_by="twin")
     settings = LIMITED | {"training.setup": "cubic", "training.amplifier_steps": 80, "training.amplifier_rounds": 1}
@@ -101,6 +103,7 @@ def test_a_users_shaper_learns_predistortion_from_the_limit(register):
     assert results["setups"]["cubic"]["drive_bounded_by"] == "emissions"
 
 
+@pytest.mark.long
 def test_without_a_limit_nothing_is_sent_above_the_back_off_and_stored_weights_hold_no_drive(on_air):
     results = testbed.run("train", LINK | {"training.setup": "waveform", "frame.backoff_db": 14})
     assert max(level for level, _ in on_air) < -13.8

@@ -14,6 +14,7 @@ from testbed.link.keys import make_key
 
 
 @pytest.mark.parametrize("host_listens", [True, False])
+@pytest.mark.long
 def test_a_remote_run_gives_exactly_the_local_result(start, host_listens):
     address, sides = free_address(), ("listen", "connect")[:: 1 if host_listens else -1]
     radio = {"sim.snr_db": 25.0, "sim.tap_powers_db": [0.0, -6.0]}

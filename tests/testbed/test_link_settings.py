@@ -24,6 +24,7 @@ def _no_report(monkeypatch):
     monkeypatch.setattr(page, "write_report", lambda *_: None)
 
 
+@pytest.mark.long
 def test_a_host_with_other_settings_is_refused_during_a_run_and_on_resuming(serve, monkeypatch):
     host, link = serve({"sim.taps": [1.0, 0.5]})
     at_call(monkeypatch, RunFolder, "keep", 2, lambda: host.restart({"sim.taps": [1.0, -0.5]}))
@@ -44,6 +45,7 @@ def test_a_host_with_other_settings_is_refused_during_a_run_and_on_resuming(serv
         assert Path("run/captures", path.name).read_bytes() == path.read_bytes()
 
 
+@pytest.mark.long
 def test_a_remote_front_end_with_another_gain_is_refused_and_stays_silent(serve, plutos):
     tx, rx, _ = plutos
     own = transmitter(tx)
@@ -65,6 +67,7 @@ def test_a_remote_front_end_with_another_gain_is_refused_and_stays_silent(serve,
     assert "127.0.0.1" not in stored and public_key("host") not in stored
 
 
+@pytest.mark.long
 def test_a_campaign_stops_when_its_host_changes_between_two_points(serve, monkeypatch):
     host, link = serve()
     settings = CAPTURE | link | {"campaign.experiment": "capture", "campaign.sweep.seed": [1, 2], "capture.count": 1}

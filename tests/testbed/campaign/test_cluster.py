@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
 
+@pytest.mark.long
 def test_a_cluster_that_loses_a_worker_gives_the_serial_results():
     settings = cheap({"sim.snr_db": [10, -50, 20], "seed": list(range(6))}) | {"capture.count": 6}
     expected = testbed.run("campaign", settings, out="serial")

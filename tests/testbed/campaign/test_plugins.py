@@ -15,6 +15,7 @@ CAMPAIGN = {
 }
 
 
+@pytest.mark.long
 def test_workers_run_the_plugin_and_a_changed_one_is_refused():
     distributed = pytest.importorskip("distributed")
     Path("ideas.py").write_text(PLUGIN.format("1j"))
