@@ -1,6 +1,7 @@
 """A constellation for each subcarrier, learned by reinforcement. It needs no model of the link, which may be remote.
 
-testbed train per-subcarrier --plugin examples/own_mapper.py
+Large steps, and a start 2 dB below the training SNR, let the points leave the local optimum beside QAM:
+testbed train per-subcarrier --plugin examples/own_mapper.py --set 'training={tx_learning_rate=0.1, annealing_db=2}'
 """
 
 import torch
@@ -18,7 +19,7 @@ class PerSubcarrier(torch.nn.Module):
 
     def forward(self, labels):  # [frame, stream, payload symbol, data subcarrier]
         # Each subcarrier sees a 48th of the trials, so its own part moves more slowly.
-        points = self.shared + 0.2 * self.offsets
+        points = self.shared + 0.05 * self.offsets
         return points[torch.arange(len(points), device=labels.device), labels]
 
 

@@ -48,6 +48,7 @@ def test_a_large_waveform_and_a_rejected_capture_cross_whole(serve, rng):
     assert list(testbed.run("check", serve({"radio.rx.gain_db": 20}, "loud")[1])["problems"]) == ["receiver overdriven"]
 
 
+@pytest.mark.long
 def test_a_station_joins_a_transmitter_and_a_receiver_on_two_other_hosts(serve, plutos):
     tx, rx, _ = plutos
     shared = {"radio.center_frequency_hz": 2.4e9}
@@ -79,6 +80,7 @@ def test_the_radio_hosts_dependencies_are_all_but_torch():
     ]
 
 
+@pytest.mark.long
 def test_a_host_serves_without_torch_installed(serve, start):
     if not (program := ROOT / ".venv-host/bin/testbed").exists():
         skip_or_fail("needs `make radio-host`")

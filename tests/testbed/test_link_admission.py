@@ -131,6 +131,7 @@ def test_malformed_messages_are_refused_and_the_host_goes_on(serve):
     assert testbed.run("check", link)["ok"]
 
 
+@pytest.mark.long
 def test_one_trainer_at_a_time_holds_the_station(serve):
     _, link = serve()
     with testbed.open_station(link) as first:

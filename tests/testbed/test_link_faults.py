@@ -31,6 +31,7 @@ def test_a_call_sent_twice_is_carried_out_once(serve, plutos):
 
 @pytest.mark.parametrize("world", [{"clock_offset_ppm": 5.0}], indirect=True)
 @pytest.mark.parametrize("loss", ["kill", "partition", "freeze"])
+@pytest.mark.long
 def test_the_transmitter_falls_silent_in_mid_capture_when_the_trainer_is_lost(serve, start, plutos, world, loss):
     tx, _, radio = plutos
     host, link = serve(radio | {"radio.sample_rate_hz": 6e5})
@@ -70,6 +71,7 @@ def test_the_host_reopens_a_radio_that_stalled(serve, plutos):
         assert station.measure(frames(count=1)).samples.any()
 
 
+@pytest.mark.long
 def test_training_survives_a_cut_and_a_restart_of_either_side(serve, start):
     host, link = serve()
     relay = Relay(link["link.connect"], delay_s=0.02)

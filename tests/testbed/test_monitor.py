@@ -59,6 +59,7 @@ def test_only_reads_from_this_computers_own_page_are_answered():
         assert fetch(address, "/state", Host="localhost:9000", **header) == (200, b'{"value":null}')
 
 
+@pytest.mark.long
 def test_a_taken_port_a_missing_folder_and_a_missing_key_are_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "monitor.port=0" in cli("monitor", "--set", f"monitor.port={taken.getsockname()[1]}").stderr
@@ -67,6 +68,7 @@ def test_a_taken_port_a_missing_folder_and_a_missing_key_are_named():
     assert (done.returncode, "link.peers is empty" in done.stderr) == (2, True)
 
 
+@pytest.mark.long
 def test_a_remote_link_is_measured_as_theory_says_without_torch_and_its_loss_is_shown(serve, start):
     sim = {"preset": "awgn", "snr_db": 20, "clock_offset_ppm": -30, "taps": [1, 0, 0.5]}
     host, link = serve({"sim": sim})
@@ -88,6 +90,7 @@ def test_a_remote_link_is_measured_as_theory_says_without_torch_and_its_loss_is_
     assert {"numpy", "torch"} & set(monitor.log.split()) == {"numpy"}
 
 
+@pytest.mark.long
 def test_it_transmits_only_while_watched_follows_the_level_and_shows_a_lost_radio(start, plutos, world):
     tx, rx, radio = plutos
     radio["radio.rx"]["gain_db"] = "auto"

@@ -53,6 +53,7 @@ def test_all_methods_and_yardsticks_are_drawn_in_the_order_that_theory_gives():
     assert all(Path(results["folder"], "figures", f"{name}.pdf").exists() for name in ("nmse", "uplink"))
 
 
+@pytest.mark.long
 def test_plutos_faults_cost_under_2_db_with_synchronisation_from_signs():
     clean, impaired = (
         testbed.run("onebit", QUICK | FADING | {"sim.preset": preset, "onebit.draws": 3})["nmse_db"]["ep"]

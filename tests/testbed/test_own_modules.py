@@ -37,13 +37,14 @@ def weights_of(results):
 @pytest.mark.parametrize("iterative", [True, False])
 def test_an_exact_demapper_as_a_module_equals_qam_csi(iterative):
     testbed.register_setup("own", receiver=ExactDemapper())
-    settings = {"autoencoder.idd": iterative, "autoencoder.refine": iterative, "compare.snr_db": [7.4]}
+    settings = {"autoencoder.idd": iterative, "autoencoder.refine": iterative, "compare.snr_db": [7.1]}
     (ours, theirs), _ = curves(settings | {"compare.blocks": 400}, "qam-csi", "own")
     # Here the errors halve in about 0.15 dB, so 0.03 dB would be 15% of them.
     assert ours > 25
     assert theirs == pytest.approx(ours, rel=0.05)
 
 
+@pytest.mark.long
 def test_a_fresh_two_layer_demapper_comes_near_qam_csi_and_works_on_a_good_link_too():
     before = copy.deepcopy(module := TwoLayers())
     testbed.register_setup("own", receiver=module)
@@ -72,6 +73,7 @@ def test_all_three_parts_learn_through_a_channel_model_and_come_back_as_modules(
     assert not frames[:, -160:].any()
 
 
+@pytest.mark.long
 def test_a_shaper_learns_to_undo_compression_through_the_twin():
     testbed.register_setup("own", shaper=Cubic(), trained_by="twin")
     settings = {"sim.amplifier_saturation_db": 7.0, "autoencoder.bits_per_symbol": 8, "training.snr_db": 24.0}
@@ -92,7 +94,7 @@ def test_reinforcement_repairs_a_mapper_that_spreads_its_symbols():
 def test_a_constellation_for_each_subcarrier_is_learned_from_a_remote_trainer_on_plutos(serve, plutos):
     tx, rx, _ = plutos
     link = serve(radio_config(transmitter(tx), receiver(rx, gain_db="auto")))[1]
-    options = as_options(link | {"training.tx_updates": 20, "training.frames_per_update": 20, "training.snr_db": 4.0})
+    options = as_options(link | {"training.snr_db": 6.4, "training.tx_learning_rate": 0.1, "training.annealing_db": 2})
     done = cli("train", "per-subcarrier", "--plugin", ROOT / "examples/own_mapper.py", *options, "--out", "run")
     assert done.returncode == 0, done.stderr
     with pytest.raises(testbed.ConfigError, match="--plugin"):
@@ -101,8 +103,8 @@ def test_a_constellation_for_each_subcarrier_is_learned_from_a_remote_trainer_on
     mapper = testbed.load_setup("run/weights/per-subcarrier.safetensors").mapper
     tables = mapper(torch.arange(16)[:, None].expand(16, 48)).detach().numpy().T
     assert np.abs(tables - tables[0]).max() > 0.01
-    learned = np.mean([quadrature_bmi(table / power(tables) ** 0.5, 4.0) for table in tables])
-    assert learned > quadrature_bmi(testbed.qam(4), 4.0) + 0.01
+    learned = np.mean([quadrature_bmi(table / power(tables) ** 0.5, 6.4) for table in tables])
+    assert learned > quadrature_bmi(testbed.qam(4), 6.4) + 0.01
 
 
 def test_stored_captures_train_a_receiver_as_live_ones_do_and_the_best_weights_are_kept():

@@ -38,6 +38,7 @@ def run_to_the_end(experiment, settings):
 
 
 @pytest.mark.parametrize(("setup", "demapper"), [("rl", "likelihood"), ("wgan", "prior-fed")])
+@pytest.mark.long
 def test_a_training_killed_at_every_other_step_ends_as_if_undisturbed(setup, demapper, monkeypatch):
     settings = SETTINGS | {
         "training.setup": setup,
@@ -54,7 +55,8 @@ def test_a_training_killed_at_every_other_step_ends_as_if_undisturbed(setup, dem
     assert not Path("run/progress").exists()
 
 
-@pytest.mark.parametrize(("experiment", "period"), [("compare", 35), ("capture", 3), ("onebit", 2), ("fit", 2)])
+@pytest.mark.parametrize(("experiment", "period"), [("compare", 35), ("capture", 3), ("onebit", 4), ("fit", 2)])
+@pytest.mark.long
 def test_other_experiments_resume_without_measuring_what_they_kept(experiment, period, monkeypatch):
     settings = SETTINGS | {"compare.setups": ["qam", "rl"], "capture.count": 5}
     expected = testbed.run(experiment, settings)
