@@ -128,7 +128,7 @@ class ChannelEstimator:
         return smooth_phase(correlations, strengths)
 
     def _response(self, observations: list[PilotObservation], phases: Array) -> Array:
-        shape, unturn = (len(phases), *self._noise.shape), phasor(-phases / (2 * np.pi))[:, None, None]
+        shape, unturn = (len(phases), *self._noise.shape), _unturning(phases).swapaxes(2, 3)
         sums, weights = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
         for each in observations:
             sums[..., each.subcarriers] += (unturn[..., each.symbols] @ each.products)[:, :, 0]
