@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from testbed.captures.schema import Array, ComplexArray, Schema
+from testbed.captures.schema import AnyCase, Array, ComplexArray, Schema
 
 MAX_FRAMES = 4096
 PREAMBLE_SYMBOLS = 4
@@ -55,7 +55,7 @@ class FrameFormat(Schema):
     """A frame is a preamble, a header that identifies it, the payload, and a silence."""
 
     fft_size: Literal[64, 128, 256, 512, 1024] = 64
-    """Subcarriers. 75% carry data and 6.25% pilots, as in IEEE 802.11a."""
+    """Subcarriers. As in IEEE 802.11a, 52 of every 64 are used."""
     prefix: int = Field(16, ge=8)
     """Cyclic prefix in OFDM samples, at most half the FFT size. It must outlast the echoes."""
     payload_symbols: int = Field(27, ge=2, le=256)
@@ -66,6 +66,9 @@ class FrameFormat(Schema):
     oversampling: Literal[1, 2, 4] = 1
     """Radio samples for each OFDM sample. Above 1 the frames are filtered, and at 4 the receiver sees both
     neighbouring channels. The signal's band is radio.sample_rate_hz over this."""
+    pilots: Annotated[Literal["comb", "scattered", "none"], AnyCase] = "comb"
+    """One used subcarrier in 13 carries a pilot. "comb" keeps them in place, and "scattered" moves them from symbol to
+    symbol, which suits long echoes that move. With "none", codewords run across the frames of a capture."""
 
     @model_validator(mode="after")
     def _prefix_fits(self) -> Self:
@@ -90,7 +93,11 @@ class FrameFormat(Schema):
     @property
     def data_points(self) -> int:
         """Constellation points in a frame."""
-        return self.payload_symbols * self.fft_size * 3 // 4
+        return self.payload_symbols * self.fft_size // 64 * (52 if self.pilots == "none" else 48)
+
+    def span(self, count: int) -> int:
+        """How many of a request's `count` frames the codewords run across."""
+        return count if self.pilots == "none" else 1
 
 
 class CodeFormat(Schema):
@@ -186,9 +193,9 @@ def _default_count(given: dict[str, Any]) -> int:
     if given.get("data") is None:
         return 50
     code, bits_per_symbol = given["code"], given["constellation"].size.bit_length() - 1
-    blocks = max(1, given["frame"].data_points // symbols_per_block(code, bits_per_symbol))
-    frame_bits: int = blocks * code.information_bits
-    return math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / frame_bits)
+    blocks = math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / code.information_bits)
+    in_a_frame: float = given["frame"].data_points / symbols_per_block(code, bits_per_symbol)
+    return math.ceil(blocks / (in_a_frame if given["frame"].pilots == "none" else max(1, int(in_a_frame))))
 
 
 class Sounding(_Request):
@@ -241,6 +248,8 @@ class UplinkFrame(_Request):
             raise ValueError(f"{self.pilot_symbols} pilot symbols leave no room for data; raise frame.payload_symbols")
         if self.frame.oversampling > 1:
             raise ValueError("uplink frames cannot be oversampled; set frame.oversampling = 1")
+        if self.frame.pilots != "comb":
+            raise ValueError('uplink frames have their pilots in a comb; set frame.pilots = "comb"')
         require_a_block(self.data_frame, self.code, self.bits_per_symbol)
         return self
 

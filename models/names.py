@@ -9,6 +9,9 @@ from testbed.captures.errors import ConfigError
 
 Entry = TypeVar("Entry")
 
+# The yardstick among the setups, and among the uplink's receivers.
+TRUE_CHANNEL = "true-channel"
+
 
 def check_new_name(name: str, built_in: Collection[str]) -> None:
     """Names become file names and CSV cells, and a built-in one must keep its meaning in every report."""

@@ -18,6 +18,12 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 
+def usable_cores() -> int:
+    """All that this process may run on, or OMP_NUM_THREADS of them."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or allowed or 1)
+
+
 @cache
 def _blas() -> Any:
     # Only what is loaded can be limited, and SciPy brings a BLAS of its own.

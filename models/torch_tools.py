@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from testbed.captures.errors import ConfigError, TrainingError
 from testbed.radio.waveform.streams import Key, derive_seed
@@ -13,26 +14,44 @@ from testbed.radio.waveform.streams import Key, derive_seed
 _LEAST_COLLAPSE_BITS = 0.25
 
 
+_chosen_gpus: set[int] = set()
+
+
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    name = name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        torch.zeros(1, device=name).cpu()
+        (probe := torch.zeros(1, device=name)).cpu()
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise ConfigError(f'training.device = "{name}" cannot be used ({reason}). Choose "auto" or "cpu".') from error
-    return torch.device(name)
+    if probe.is_cuda:
+        _chosen_gpus.add(probe.get_device())
+    return probe.device
 
 
 @contextmanager
 def seeded(*keys: Key) -> Iterator[None]:
-    """Make torch's draws depend on the keys alone, and leave the caller's random state as it was."""
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(derive_seed(*keys))
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu].manual_seed(derive_seed(*keys))
+    """Make torch's draws depend on the keys alone, and leave the caller's random state as it was.
+
+    A generator's state lives on the host, so this does not wait for a GPU.
+    """
+    gpus = _chosen_gpus or ({torch.cuda.current_device()} if torch.cuda.is_initialized() else set())
+    generators = [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]
+    states, seed = [each.get_state() for each in generators], derive_seed(*keys)
+    try:
+        for each in generators:
+            each.manual_seed(seed)
         yield
+    finally:
+        for each, state in zip(generators, states, strict=True):
+            each.set_state(state)
+
+
+def starting_at_zero(layer: nn.Module) -> nn.Module:
+    """A last layer that corrects something, and at first changes nothing."""
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
+    return layer
 
 
 class DecayingAdam:
@@ -52,12 +71,19 @@ class DecayingAdam:
         if self.parameters:
             loss.backward(inputs=self.parameters)
 
-    def step(self, progress: float) -> None:
-        self.adam.param_groups[0]["lr"] = self._rate_at(progress)
+    def step(self, progress: float | Tensor) -> None:
+        group = self.adam.param_groups[0]
+        group["lr"] = self._rate_at(progress)
+        if isinstance(progress, Tensor) and progress.is_cuda:
+            # The fused form counts its steps on the GPU anyway, and warns if it is told so outside a capture.
+            group["capturable"] = not group["fused"] or torch.cuda.is_current_stream_capturing()
+            for state in self.adam.state.values():
+                state["step"] = state["step"].to(progress.device)
         self.adam.step()
 
-    def _rate_at(self, progress: float) -> float:
-        return self._rate * (1 + math.cos(math.pi * progress)) / 2
+    def _rate_at(self, progress: Any) -> Any:
+        cos: Any = torch.cos if isinstance(progress, Tensor) else math.cos
+        return self._rate * (1 + cos(math.pi * progress)) / 2
 
     def momentum_step(self, parameter: Tensor, progress: float) -> Tensor:
         """Where momentum alone will move a parameter in the next step."""
@@ -84,7 +110,7 @@ class DecayingAdam:
             state.setdefault(int(index), {})[key] = tensor
         self.adam.load_state_dict(self.adam.state_dict() | {"state": state})
 
-    def descend(self, loss: Tensor, progress: float) -> None:
+    def descend(self, loss: Tensor, progress: float | Tensor) -> None:
         self.find_gradients(loss)
         self.step(progress)
 

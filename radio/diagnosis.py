@@ -83,11 +83,8 @@ def compression(reception: Reception, request: CodedFrames) -> float:
     frame, plan = request.frame, numerology(request.frame)
     sent, first = sent_frames(reception), PREAMBLE_SYMBOLS + 2
     cubes = ofdm.demodulate(decimated_frames(sent * power(sent), frame), frame.fft_size, frame.prefix)
-    cubes = cubes[:, first : first + frame.payload_symbols]
-    cubes, symbols = (
-        cubes[..., plan.used[plan.data]].reshape(len(sent), -1),
-        payload_of(request).symbols[reception.indices],
-    )
+    cubes = cubes[:, first : first + frame.payload_symbols, plan.used][:, ~plan.is_pilot]
+    symbols = payload_of(request).symbols[reception.indices]
     weights = 1 / np.maximum(reception.noise, np.median(reception.noise))
     cubes = cubes - symbols * np.vdot(symbols, cubes) / np.vdot(symbols, symbols)
     share = np.vdot(cubes * weights, reception.symbols - symbols) / np.vdot(cubes * weights, cubes)

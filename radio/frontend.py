@@ -1,7 +1,7 @@
 """The two protocols that every radio implements, simulated or real, and what all drivers share."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -112,8 +112,13 @@ def prepare_all(front_ends: Iterable[TxFrontEnd | RxFrontEnd], center_frequency_
             front_end.prepare(center_frequency_hz)
 
 
-# From [frame, sample] and a seed to what is received, with a mean gain of 1.
-LearnedChannel = Callable[[Array, int], Array]
+class LearnedChannel(Protocol):
+    @property
+    def moves(self) -> bool:
+        """Whether the channel runs on from each frame into the next."""
+
+    def sample_at_unit_gain(self, sent: Array, seed: int) -> Array:
+        """What is received for [frame, sample], with a mean gain of 1."""
 
 
 class Application(Protocol):

@@ -144,16 +144,19 @@ def open_devices(radio: RadioSettings, application: Application | None = None) -
         yield Devices(radio.sample_rate_hz, cleanup, application)
 
 
+def simulated_air(radio: RadioSettings, sim: SimSettings, seed: int, application: Application) -> Air:
+    model = application.learned_channel(sim.model_file) if sim.model_file else None
+    shape = radio.receive_channels, radio.transmit_channels
+    return Air(sim, radio.center_frequency_hz, radio.sample_rate_hz, shape, seed, model)
+
+
 @contextmanager
 def open_rig(
     radio: RadioSettings, sim: SimSettings, seed: int, application: Application
 ) -> Iterator[tuple[TxFrontEnd, RxFrontEnd]]:
     if radio.is_simulated:
         gains = [gain for side in radio.receivers for gain in side.starting_gains_db]
-        model = application.learned_channel(sim.model_file) if sim.model_file else None
-        air = Air(
-            sim, radio.center_frequency_hz, radio.sample_rate_hz, (len(gains), radio.transmit_channels), seed, model
-        )
+        air = simulated_air(radio, sim, seed, application)
         simulated = SimTransmitter(air)
         yield simulated, SimReceiver(air, simulated, gains, radio.receivers[0].finds_gain)
         return

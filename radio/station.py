@@ -87,6 +87,9 @@ class RejectedCapture(RadioError):
         super().__init__(f"Every try at a capture failed: {counts}. {_ADVICE.get(list(faults)[-1], _USUAL_ADVICE)}")
         self.faults, self.capture = faults, capture
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.faults, self.capture)
+
 
 class Aborted(RadioError):
     """`LocalStation.abort` was called."""

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.amplifier.envelopes import envelope
+from testbed.models.torch_tools import starting_at_zero
 from testbed.models.transceiver.receivers import llrs_from
+from testbed.radio.waveform import ofdm
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.signals import power_of
 
@@ -26,7 +28,11 @@ class DistortionCanceller(nn.Module):
         self.mapper, self._size = mapper, 2 * fft_size
         self.networks = nn.ModuleList(
             nn.Sequential(
-                nn.Linear(_FEATURES, _WIDTH), nn.ReLU(True), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(True), _layer_of_zeros()
+                nn.Linear(_FEATURES, _WIDTH),
+                nn.ReLU(True),
+                nn.Linear(_WIDTH, _WIDTH),
+                nn.ReLU(True),
+                starting_at_zero(nn.Linear(_WIDTH, 3)),
             )
             for _ in range(_ROUNDS)
         )
@@ -42,7 +48,7 @@ class DistortionCanceller(nn.Module):
             real, imag, energy = (_scores(symbols, noise, moments).softmax(dim=-1) @ moments.T).unbind(-1)
             means = torch.where(grid.is_data, torch.complex(real, imag), grid.known)
             variance = ((energy - real**2 - imag**2).clamp(min=0) * grid.is_data).mean(dim=-1, keepdim=True)
-            rebuilt, rest = self._in_time(means), self._in_time(trust * (received - means))
+            rebuilt, rest = (ofdm.in_time(each, self._size) for each in (means, trust * (received - means)))
             amplitude = envelope(rebuilt)
             direction = rebuilt / amplitude
             relative = rest * direction.conj() / deviation
@@ -55,29 +61,14 @@ class DistortionCanceller(nn.Module):
                 (level.log() / 2 + 1.5).clamp(-1.5, 1.5),
             ]
             along, across, remaining = network(torch.stack(torch.broadcast_tensors(*features), dim=-1)).unbind(-1)
-            symbols = received - self._on_subcarriers(torch.complex(along, across) * direction * deviation, received)
+            symbols = received - ofdm.on_subcarriers(
+                torch.complex(along, across) * direction * deviation, means.shape[-1]
+            )
             noise = grid.equalised_noise * remaining.mean(dim=-1, keepdim=True).clamp(-4, 4).exp()
         return _scores(symbols, noise, moments)
 
     def forward(self, grid: Grid, priors: Tensor | None = None) -> Any:
         return llrs_from(self.label_log_likelihoods(grid), priors)
-
-    def _in_time(self, values: Tensor) -> Tensor:
-        """[..., used subcarrier] to [..., sample] of the same power."""
-        used, (lower, upper) = values.shape[-1], values.chunk(2, dim=-1)
-        spectra = torch.cat([nn.functional.pad(upper, (1, self._size - used - 1)), lower], dim=-1)
-        return torch.as_tensor(torch.fft.ifft(spectra, norm="forward") * used**-0.5)
-
-    def _on_subcarriers(self, samples: Tensor, like: Tensor) -> Tensor:
-        half, spectra = like.shape[-1] // 2, torch.fft.fft(samples, norm="forward") * like.shape[-1] ** 0.5
-        return torch.cat([spectra[..., -half:], spectra[..., 1 : half + 1]], dim=-1)
-
-
-def _layer_of_zeros() -> nn.Linear:
-    layer = nn.Linear(_WIDTH, 3)
-    for weights in layer.parameters():
-        nn.init.zeros_(weights)
-    return layer
 
 
 def _scores(symbols: Tensor, noise: Tensor, moments: Tensor) -> Tensor:

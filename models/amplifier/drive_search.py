@@ -139,7 +139,11 @@ class DriveSearch:
 
     def _climb(self, probes: list[Probe]) -> float | None:
         *_, top = passed = list(filter(self._passes, probes))
-        if top.room_db <= self.room_db[1] or _margin_of(top) < max(map(_margin_of, passed)) - _CLEAR_DB:
+        # Where the noise sets the ACLR, it rises with the drive, and little room is no sign of an edge.
+        may_rise = top.room_db > passed[-2].room_db if passed[1:] else top.drive_db == self.limit.first_drive_db
+        if (top.room_db <= self.room_db[1] and not (may_rise and top is probes[-1])) or _margin_of(top) < max(
+            map(_margin_of, passed)
+        ) - _CLEAR_DB:
             return None
         if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:
             return self._step_up(top)

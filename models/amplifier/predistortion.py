@@ -82,7 +82,7 @@ class PredistortingShaper(nn.Module):
 
     def forward(self, frames: Tensor, backoff_db: Tensor | float | None = None) -> Tensor:
         backoff_db = self._frame.backoff_db if backoff_db is None else backoff_db
-        wanted, reduced = torch.as_tensor(-backoff_db, device=frames.device).float(), self.peak_reduction(frames)
+        wanted, reduced = torch.zeros((), device=frames.device) - backoff_db, self.peak_reduction(frames)
 
         def excess_db(level_db: Tensor) -> Tensor:
             output = self.predistorter(reduced * 10 ** (level_db / 20))
@@ -94,11 +94,11 @@ class PredistortingShaper(nn.Module):
             excess, slope = excess_db(level_db), torch.full_like(wanted, 1.5)
             for _ in range(_LEVEL_STEPS):
                 step = (-excess / slope).clamp(-3, 3)
-                if step.abs() < _SETTLED_DB:
-                    step = torch.full_like(step, _SETTLED_DB)
+                step = torch.where(step.abs() < _SETTLED_DB, _SETTLED_DB, step)
                 level_db, earlier, excess = level_db + step, excess, excess_db(level_db + step)
                 slope = ((excess - earlier) / step).clamp(0.3, 5)
-                if step.abs() < 10 * _SETTLED_DB:
+                # On a GPU, asking would cost more than the steps saved.
+                if step.is_cpu and step.abs() < 10 * _SETTLED_DB:
                     break
         excess = excess_db(level_db) if torch.is_grad_enabled() else excess
         return torch.as_tensor(self.predistorter(reduced * 10 ** ((level_db - excess / slope) / 20)))

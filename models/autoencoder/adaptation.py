@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from testbed.captures.errors import DataError
 from testbed.models.autoencoder.autoencoder import Autoencoder
 from testbed.models.autoencoder.bridge import copy_of
 from testbed.models.autoencoder.objective import Objective
@@ -28,6 +29,8 @@ class SelfTraining:
     def learn(self, reception: Reception, decoded: Decoded) -> bool:
         """Returns whether the model changed."""
         model, placement, frames = self._model, placement_of(reception.found.request), len(decoded.valid)
+        if placement.plan.frame.pilots == "none":
+            raise DataError("A receiver adapts only to frames that have pilots. Leave out adapt=True.")
         if not (decoded.valid.any() and self._optimiser.parameters):
             return False
         layout, device = placement.layout, model.device

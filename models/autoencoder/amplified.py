@@ -12,6 +12,7 @@ from testbed.models.amplifier.twin import AmplifierTwin
 from testbed.models.autoencoder.differentiable import grid_of, transmission_of
 from testbed.models.autoencoder.offline import ThroughChannel, random_labels
 from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.steps import Number
 from testbed.models.torch_tools import DecayingAdam, require_finite, seeded
 from testbed.models.trainer import Proposal
 from testbed.radio.waveform.constants import constant_like
@@ -39,7 +40,9 @@ _LEAST_BUDGET = 0.3
 _NATS_PER_DB = 0.2
 _DB_PER_BIT = 3.5
 _SNR_FOLLOWING, _HIGHEST_SNR_DB = 0.2, 45.0
-_FIRST_PRICE, _PRICES, _STIFFNESS, _MULTIPLIER_RATE = 0.05, (0.01, 2.0), 0.5, 0.01
+_FIRST_PRICE, _PRICES, _STIFFNESS = 0.05, (0.01, 2.0), 0.5
+# How far a multiplier's logarithm moves over a whole training, for each decibel of excess, and the most in one step.
+_MULTIPLIER_TRAVEL, _MULTIPLIER_STEP = 9.0, 0.1
 # Of the spill that is allowed. It hardly changes with the drive, so no search could mend it.
 _SPILL_SHARE = 0.85
 _DRIVE_RATE_DB, _RISE_DB = 0.12, 0.4
@@ -168,32 +171,35 @@ class ThroughAmplifier(ThroughChannel):
         return [*super().state(), self._plan.model.drive, self._amplifier]
 
     def update(self, step: int, found: Any) -> dict[str, float]:
-        plan, model, amplifier = self._plan, self._plan.model, self._amplifier
+        plan, figures = self._plan, ["bmi", "snr_db", "aclr_db", "drive_db"]
         with seeded(plan.seed, self.name, step):
-            if step == 0 and hasattr(model.shaper, "linearise"):
+            if step == 0 and hasattr(plan.model.shaper, "linearise"):
                 self._linearise()
-            labels = self._labels(step)
             if step == 0 and plan.limit:
-                self._drive_to_limit(labels)
-            model.drive.db = amplifier.drive_db if plan.limit else 0.0
-            transmission = transmission_of(model, labels)
-            arrived = amplifier.twin(transmission.samples[:, 0])
-            antennas = arrived[:, None].expand(-1, plan.antennas, -1)
-            grid = grid_of(transmission, antennas, model.design.placement.plan, amplifier.snr_db.clone(), False)
-            losses = self._objective(plan.receiver, grid, labels)
-        figures = {"bmi": float(self._objective.bmi(losses)), "snr_db": float(amplifier.snr_db)}
-        shortfall = needed_bmi(model.design.bits, model.design.code) - figures["bmi"]
+                self._drive_to_limit(self._labels())
+            values = self._descend(self._progress(step))
+        return {} if step % 10 and step < self.steps - 1 else dict(zip(figures, values.tolist(), strict=False))
+
+    def _descent(self, progress: Number, *_: Any) -> Tensor:
+        plan, model, amplifier, labels = self._plan, self._plan.model, self._amplifier, self._labels()
+        model.drive.db = amplifier.drive_db if plan.limit else 0.0
+        transmission, snr_db = transmission_of(model, labels), amplifier.snr_db.clone()
+        arrived = amplifier.twin(transmission.samples[:, 0])
+        antennas = arrived[:, None].expand(-1, plan.antennas, -1)
+        grid = grid_of(transmission, antennas, model.design.placement.plan, snr_db, False)
+        losses = self._objective(plan.receiver, grid, labels)
+        figures = [self._objective.bmi(losses), snr_db]
+        shortfall = needed_bmi(model.design.bits, model.design.code) - figures[0]
         amplifier.snr_db.add_(_SNR_FOLLOWING * _DB_PER_BIT * shortfall).clamp_(max=_HIGHEST_SNR_DB)
         penalty: Tensor | float = 0.0
         if plan.limit:
             penalty = self._penalty(excess_db := self._excess_db(arrived))
-            aclr_db = plan.limit.aclr_db - float(excess_db[0].detach())
-            figures |= {"aclr_db": aclr_db, "drive_db": float(amplifier.drive_db.detach())}
-        self._descend(losses, penalty * _NATS_PER_DB, [*self.transmitter, self.receiver], self._progress(step))
+            figures += [plan.limit.aclr_db - excess_db[0], amplifier.drive_db]
+        values = torch.stack(figures).detach()
+        self._move(losses, penalty * _NATS_PER_DB, [*self.transmitter, self.receiver], progress)
         if plan.limit:
-            amplifier.drive_db.data.clamp_(max=plan.limit.highest_drive_db)
-        model.drive.db = float(amplifier.drive_db.detach())
-        return figures if step % 10 == 0 or step == self.steps - 1 else {}
+            model.drive.db = amplifier.drive_db.data.clamp_(max=plan.limit.highest_drive_db)
+        return values
 
     def _progress(self, step: int) -> float:
         """Each stage ends with small steps, so that what is sent next has settled, but begins no larger than the
@@ -234,5 +240,6 @@ class ThroughAmplifier(ThroughChannel):
         """The exponential method of multipliers. Each price is in decibels of margin for one of excess."""
         multipliers, excess = self._amplifier.multipliers, excess_db.detach()
         prices = (multipliers * (_STIFFNESS * excess).exp()).clamp(max=_PRICES[1])
-        multipliers.mul_((_MULTIPLIER_RATE * excess.clamp(-2, 2)).exp()).clamp_(*_PRICES)
+        rate = min(_MULTIPLIER_TRAVEL / self._plan.chosen("amplifier_steps"), _MULTIPLIER_STEP)
+        multipliers.mul_((rate * excess.clamp(-2, 2)).exp()).clamp_(*_PRICES)
         return prices @ excess_db

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from testbed.models.autoencoder.bridge import copy_of, device_of, on_arrays, on_tensors
 from testbed.models.autoencoder.networks import Constellation
 from testbed.models.autoencoder.settings import Design
+from testbed.models.decoding.idd import gives_likelihoods, takes_priors
 from testbed.models.torch_tools import bytes_of, require_finite
 from testbed.models.transceiver.chain import Transceiver
 from testbed.models.transceiver.mapping import require_like
@@ -21,6 +22,9 @@ from testbed.models.transceiver.receivers import (
     points_by_place,
 )
 from testbed.radio.waveform.grid import Grid
+
+# In weights.
+_WORTH_A_TRIP = 50_000
 
 
 class MatchedDemapper(nn.Module):
@@ -57,7 +61,7 @@ class Drive:
         self.db: float | Tensor = 0.0
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"db": torch.tensor(self.db, dtype=torch.float64)}
+        return {"db": torch.tensor(float(self.db), dtype=torch.float64)}
 
     def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
         self.db = float(tensors["db"])
@@ -96,6 +100,8 @@ class Autoencoder(nn.Module):
         require_finite([torch.zeros((), device=self.device), *self.parameters()], f"the setup {self.name}")
         parts = copy_of(self.mapper, self.shaper)
         state = nn.ModuleList(part for part in parts if isinstance(part, nn.Module)).state_dict()
+        if isinstance(parts[0], Constellation):
+            parts[0].cpu()
         mapper, shaper = map(on_arrays, parts)
         identity = self.name.encode() + bytes_of(state)
         return Modulator(mapper, shaper, self.design.frame, self.design.bits, identity).at_drive(float(self.drive.db))
@@ -103,6 +109,13 @@ class Autoencoder(nn.Module):
     def transceiver(self, decoder: str) -> Transceiver:
         """A copy of all parts. With the 8-bit decoder, a receiver's `tabulated()` stands in for it, if it has one."""
         modulator, (receiver,) = self.modulator(), copy_of(self.receiver)
+        sends_on_gpu = modulator.renders and self.device.type != "cpu"
         if decoder == "8-bit" and hasattr(receiver, "tabulated"):
-            return Transceiver(modulator, receiver.tabulated())
-        return Transceiver(modulator, on_arrays(receiver))
+            return Transceiver(modulator, receiver.tabulated(), sends_on_gpu)
+        if not isinstance(receiver, nn.Module):
+            return Transceiver(modulator, receiver, sends_on_gpu)
+        # One that answers every iteration of the decoder stays beside it, unless its size outweighs those trips.
+        is_small = sum(each.numel() for each in receiver.parameters()) < _WORTH_A_TRIP
+        if is_small and takes_priors(receiver) and not gives_likelihoods(receiver):
+            receiver.cpu()
+        return Transceiver(modulator, on_arrays(receiver), sends_on_gpu or device_of(receiver).type != "cpu")

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from testbed.captures.request import HEADER_SYMBOLS, IDLE_SYMBOLS
+from testbed.captures.schema import Array
 from testbed.models.autoencoder.autoencoder import Autoencoder
 from testbed.models.autoencoder.bridge import on_tensors
 from testbed.models.transceiver.modulator import at_unit_power, shaped
@@ -24,6 +27,7 @@ from testbed.radio.waveform.signals import power_of
 Channel = Callable[[Tensor], Tensor]
 
 _LONG_SYMBOLS = TRAINING_SYMBOLS - HEADER_SYMBOLS
+_MOVING_TERMS, _SMOOTHING_ROUNDS = 4, 8
 
 
 def random_taps(sent: Tensor, count: int = 5) -> Tensor:
@@ -38,6 +42,13 @@ def _known_symbols(frames: int, plan: Numerology, like: Tensor) -> Tensor:
     known = torch.view_as_complex((1 - 2 * signs) * math.sqrt(0.5)) * ~constant_like(plan.is_data, like)
     known[:, :, :_LONG_SYMBOLS] = constant_like(plan.long_training, like)
     return torch.as_tensor(known)
+
+
+@cache
+def _smoother(plan: Numerology) -> Array:
+    """[symbol, symbol]: the projection on polynomials in time, which follow a moving channel."""
+    basis = np.linalg.qr(np.vander(plan.windows / plan.frame.length, min(_MOVING_TERMS, plan.windows.size // 3)))[0]
+    return np.asarray(basis @ basis.T, np.complex64)
 
 
 def _modulated(grid: Tensor, plan: Numerology) -> Tensor:
@@ -70,8 +81,7 @@ def transmission_of(model: Autoencoder, labels: Tensor) -> Transmission:
     plan, frames = model.design.placement.plan, len(labels)
     values = model.values(labels.view(frames, 1, plan.frame.payload_symbols, -1))
     known = _known_symbols(frames, plan, values)
-    sent = known.clone()
-    sent[:, :, TRAINING_SYMBOLS:, constant_like(plan.data, values)] = values
+    sent = known.flatten(1).index_copy(1, constant_like(plan.data_places, values), values.flatten(1)).view(known.shape)
     shaper, modulated = on_tensors(model.shaper, model.device), _modulated(sent, plan)
     return Transmission(known, sent, at_unit_power(modulated, plan), shaped(modulated, shaper, plan, model.drive.db))
 
@@ -80,27 +90,36 @@ def grid_through(model: Autoencoder, channel: Channel, labels: Tensor, snr_db: f
     """For labels [frame, data point]. Each antenna gets a draw of the channel."""
     transmission = transmission_of(model, labels)
     arrived = channel(transmission.samples.expand(-1, antennas, -1).flatten(0, 1)).unflatten(0, (-1, antennas))
-    return grid_of(transmission, arrived, model.design.placement.plan, snr_db)
+    plan, moves = model.design.placement.plan, getattr(channel, "moves", False)
+    return grid_of(transmission, arrived, plan, snr_db, moves=moves)
 
 
 def grid_of(
-    transmission: Transmission, arrived: Tensor, plan: Numerology, snr_db: float | Tensor, with_distortion: bool = True
+    transmission: Transmission,
+    arrived: Tensor,
+    plan: Numerology,
+    snr_db: float | Tensor,
+    with_distortion: bool = True,
+    moves: bool = False,
 ) -> Grid:
     """From [frame, antenna, radio sample], with noise added up to `snr_db`, which may be one for each frame.
 
     `with_distortion` counts whatever error has arrived as part of that noise. The gradient takes the noise as fixed,
     so it sees what more power gains.
 
-    The channel's shape over frequency is estimated before the noise is added, since a real receiver's estimate,
-    denoised over many frames, is almost as good. Its level and phase come from the noisy training symbols, so a
-    shaper cannot gain by weakening those.
+    The channel's shape over frequency, and over time if it `moves`, is estimated before the noise is added, since a
+    real receiver's estimate, denoised over many frames, is almost as good. Its level and phase come from the noisy
+    training symbols, so a shaper cannot gain by weakening those.
     """
     known, sent, (frames, antennas, _) = transmission.known, transmission.sent, arrived.shape
     arrived = decimated_frames(arrived, plan.frame)
     clean = _demodulated(arrived, plan)
 
     with torch.no_grad():
-        response = (clean * sent.conj()).sum(dim=2, keepdim=True) / power_of(sent).sum(dim=2, keepdim=True)
+        looks, weights = clean * sent.conj(), power_of(sent)
+        response = looks.sum(dim=2, keepdim=True) / weights.sum(dim=2, keepdim=True)
+        for _ in range(_SMOOTHING_ROUNDS * moves):
+            response = response + constant_like(_smoother(plan), looks) @ ((looks - response * weights) / (weights + 1))
         scale = (power_of(response).mean() + 1e-30).rsqrt()
         present = power_of(clean - response * sent).mean() * scale**2 * sent.shape[2] / (sent.shape[2] - 1)
         wanted = 10 ** (-snr_db / 10)
@@ -108,7 +127,10 @@ def grid_of(
         noise = added.sqrt() * torch.randn_like(arrived)
         level, response = (present + added + 1e-12).expand(frames, antennas, plan.used.size), scale * response
     noisy = scale * clean + _demodulated(noise, plan)
-    expected, training = response * known[:, :, :TRAINING_SYMBOLS], noisy[:, :, :TRAINING_SYMBOLS]
+    expected, training = (
+        response[:, :, :TRAINING_SYMBOLS] * known[:, :, :TRAINING_SYMBOLS],
+        noisy[:, :, :TRAINING_SYMBOLS],
+    )
     gains = (training * expected.conj()).sum(dim=(2, 3), keepdim=True)
     response = response * gains / (power_of(expected).sum(dim=(2, 3), keepdim=True) + 1e-30)
     symbols, errors = combine_antennas(noisy, response, level[:, :, None])

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.lookup import LookupTable
 from testbed.models.decoding.demapping import gaussian_log_likelihoods
+from testbed.models.torch_tools import starting_at_zero
 from testbed.models.transceiver.receivers import SymbolReceiver, llrs_from
 from testbed.radio.waveform.constellation import qam
 from testbed.radio.waveform.grid import Grid
@@ -60,8 +61,7 @@ class LikelihoodDemapper(nn.Module):
     def __init__(self, mapper: Constellation, bits: int, width: int) -> None:
         super().__init__()
         self.mapper, self.bits, self.network = mapper, bits, _perceptron(3, width, 2**bits)
-        for weights in self.network[-1].parameters():
-            nn.init.zeros_(weights)
+        starting_at_zero(self.network[-1])
 
     def gaussian(self, grid: Grid) -> Any:
         return gaussian_log_likelihoods(grid.equalised, grid.equalised_noise, self.mapper.points())

@@ -49,8 +49,8 @@ class Objective:
 
     def __call__(self, receiver: Any, grid: Grid, labels: Tensor) -> Losses:
         """`labels` is [frame, data point]."""
-        placement, layout = self._placement, self._layout
-        labels = labels[:, : placement.blocks * layout.symbols].reshape(-1, layout.symbols)
+        placement, layout = self._placement.over(len(labels)), self._layout
+        labels = placement.labels_by_block(labels)
         ones = self._ones.index_select(1, labels.flatten()).unflatten(1, labels.shape).transpose(0, 1)
         signs = 1 - 2 * ones
         if gives_likelihoods(receiver):

@@ -1,5 +1,6 @@
 """What all trainers of one setup share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from testbed.models.autoencoder.bridge import on_tensors
 from testbed.models.autoencoder.objective import Objective
 from testbed.models.autoencoder.settings import Recipe, TrainingSettings
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.steps import Result, Step
 from testbed.models.torch_tools import DecayingAdam
 
 # The share of the steps for which annealing holds, and at which it has faded out.
@@ -34,7 +36,13 @@ class TrainingPlan:
 
     @property
     def batch_frames(self) -> int:
-        return -(-self.training.batch_blocks // self.model.design.placement.blocks)
+        return -(-int(self.chosen("batch_blocks")) // self.model.design.placement.blocks)
+
+    def chosen(self, name: str) -> Any:
+        return self.training.chosen(name, self.recipe)
+
+    def step(self, function: Callable[..., Result]) -> Step[Result]:
+        return Step(function, self.model.device, self.training.cuda_graphs)
 
     def objective(self, decoder_iterations: int | None = None) -> Objective:
         iterations = self.training.decoder_iterations if decoder_iterations is None else decoder_iterations
@@ -56,7 +64,7 @@ class TrainingPlan:
         ]
 
     def annealed_snr_db(self, progress: float) -> float:
-        below_db = self.recipe.annealing_db if self.training.annealing_db is None else self.training.annealing_db
+        below_db: float = self.chosen("annealing_db")
         share = (_ANNEALING_OVER - progress) / (_ANNEALING_OVER - _ANNEALING_HELD)
         return self.snr_db - below_db * min(max(share, 0.0), 1.0)
 

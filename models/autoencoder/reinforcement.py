@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from testbed.models.autoencoder.offline import progress_figures
 from testbed.models.autoencoder.on_captures import examples_of
 from testbed.models.autoencoder.plan import TrainingPlan
+from testbed.models.steps import Number
 from testbed.models.torch_tools import seeded
 from testbed.models.trainer import Proposal
 from testbed.models.transceiver.mapping import reach_of
@@ -47,6 +49,7 @@ class PolicyGradient:
         self._plan, self._model, self._objective = plan, plan.model, plan.objective()
         self.receiver, self.mapper = plan.receiver_optimiser(), plan.transmitter_optimisers(plan.recipe.rl_betas)[0]
         self._trials = nn.ModuleList(_Trial(self.mapper.parameters) for _ in range(self.lag + 1))
+        self._receive = plan.step(self._reception)
 
     def state(self) -> list[Any]:
         return [self._model, self.receiver, self.mapper, self._trials]
@@ -94,32 +97,44 @@ class PolicyGradient:
             scores = (noise.view(labels.shape).conj() * self._model.values(labels[:, None])[:, 0]).real
             self.mapper.find_gradients((self._advantages(losses, labels) * scores).mean())
         self.mapper.step(step / self.steps)
-        return {"bmi": bmi}
+        return {"bmi": bmi} | progress_figures(plan, step, self.steps)
 
     def _train_receiver(self, step: int, grid: Grid, labels: Tensor) -> tuple[Tensor, float]:
-        """One pass over the frames. Returns each symbol's loss [frame, symbol], from before it was learned from."""
+        """One pass over the frames. Returns each symbol's loss [frame, data point], from before it was learned from."""
         plan, by_symbol, information = self._plan, [], []
         batches = torch.arange(len(labels), device=labels.device).split(plan.batch_frames)
         for index, frames in enumerate(batches):
             learns = bool(self.receiver.parameters) and index % plan.recipe.rl_receiver_every == 0
-            with torch.set_grad_enabled(learns):
-                losses = self._objective(plan.receiver, grid[frames], labels[frames])
-            if learns:
-                self.receiver.descend(losses.receiver.mean(), (step + index / len(batches)) / self.steps)
-            by_symbol.append(losses.transmitter.detach().reshape(len(frames), -1))
-            information.append(self._objective.bmi(losses) * len(frames))
+            losses, bmi = self._receive(
+                grid[frames], labels[frames], (step + index / len(batches)) / self.steps, learns
+            )
+            by_symbol.append(self._by_frame(losses, len(frames)))
+            information.append(bmi * len(frames))
         return torch.cat(by_symbol), float(torch.stack(information).sum()) / len(labels)
+
+    def _reception(self, grid: Grid, labels: Tensor, progress: Number, learns: bool) -> tuple[Tensor, Tensor]:
+        with torch.set_grad_enabled(learns):
+            losses = self._objective(self._plan.receiver, grid, labels)
+        if learns:
+            self.receiver.descend(losses.receiver.mean(), progress)
+        return losses.transmitter.detach(), self._objective.bmi(losses)
+
+    def _by_frame(self, losses: Tensor, frames: int) -> Tensor:
+        """[word, symbol] to [frame, data point], with NaN at the points that no word fills."""
+        frame = self._model.design.frame
+        rows = losses.reshape(frames // frame.span(frames), -1)
+        spare = frame.span(frames) * frame.data_points - rows.shape[1]
+        return torch.cat([rows, rows.new_full((len(rows), spare), math.nan)], dim=1).view(frames, -1)
 
     def _advantages(self, losses: Tensor, labels: Tensor) -> Tensor:
         """[frame, payload symbol, data subcarrier]: the loss that each value is held to account for."""
-        design, coded = self._model.design, labels.flatten(1)[:, : losses.shape[1]]
+        design, losses = self._model.design, losses.view(labels.shape)
         # Some labels and some subcarriers are harder than others wherever the values move.
-        means = losses.new_zeros(2**design.bits).scatter_reduce(
-            0, coded.flatten(), losses.flatten(), "mean", include_self=False
+        counted = torch.where(losses.isnan(), 2**design.bits, labels)
+        means = losses.new_zeros(2**design.bits + 1).scatter_reduce(
+            0, counted.flatten(), losses.flatten(), "mean", include_self=False
         )
-        excess = nn.functional.pad(losses - means[coded], (0, design.frame.data_points - losses.shape[1])).view(
-            labels.shape
-        )
+        excess = (losses - means[counted]).nan_to_num()
         excess = excess - excess.mean(dim=(0, 1))
         axes = _AXES_OF_REACH[reach_of(self._model.modulator().mapper, design.placement.plan, design.bits)]
         return excess.sum(dim=axes, keepdim=True) if axes else excess

@@ -1,6 +1,5 @@
 """Settings of the autoencoder and of its training."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -23,6 +22,11 @@ class AutoencoderSettings(DecoderSettings):
     """The learned receiver. "prior-fed" is the paper's network, which runs in every iteration."""
     hidden_units: int = Field(128, ge=4, le=2048)
     """Width of the demapper's two hidden layers."""
+    deep_rx: Annotated[Literal["small", "large"], AnyCase] = "small"
+    """The size of `deep-rx`. The small one corrects the classical receiver. The large one starts from the raw grid,
+    and is for GPUs."""
+    bfloat16: bool = False
+    """The large `deep-rx` computes in bfloat16, which is faster on recent GPUs and processors."""
 
 
 class Design(Schema):
@@ -56,11 +60,15 @@ class Recipe:
     """Also where only the receiver is trained."""
     receiver_steps: int = 2000
     amplifier_steps: int = 600
+    generated_steps: int = 2000
+    tuning_captures: int = 12
+    batch_blocks: int = 16
+    refined_share: float = 0.0
     rl_betas: tuple[float, float] = (0.9, 0.999)
     rl_receiver_every: int = 1
     """`rl` trains the receiver on one batch in so many."""
-    stand_in: Callable[[Any, float], Any] = lambda model, progress: None
-    """A quicker receiver that may take the model's place at this point of a training through a channel model."""
+    stand_in_until: float = 0.0
+    """For this share of a training through a channel model, the receiver's quicker `gaussian` takes its place."""
 
 
 class TrainingSettings(Schema):
@@ -68,6 +76,8 @@ class TrainingSettings(Schema):
     """What `train` trains if no setup is named."""
     device: Annotated[str, AnyCase] = "auto"
     """A torch device, such as "cpu" or "cuda:1". "auto" takes a CUDA GPU if there is one."""
+    cuda_graphs: bool = False
+    """On a GPU, capture each training step once and replay it. This has never run on a GPU."""
     snr_db: float | None = Field(None, ge=-20, le=80)
     """Reached by adding noise where the link is better. By default, just below the code's threshold on AWGN."""
     snr_range_db: list[Annotated[float, Field(ge=-20, le=80)]] | None = Field(None, min_length=2, max_length=2)
@@ -92,8 +102,8 @@ class TrainingSettings(Schema):
     By default 2 for 16 points, where that dissolves the local optimum beside QAM; else 0."""
     rx_learning_rate: float | None = Field(None, gt=0, le=10)
     """The same for receiver and shaper. By default 0.005 for modules of your own, and 0.001 for the built-in ones."""
-    batch_blocks: int = Field(16, ge=1, le=4096)
-    """Codewords in each gradient step, rounded up to whole frames."""
+    batch_blocks: int | None = Field(None, ge=1, le=4096)
+    """Codewords in each gradient step, rounded up to whole frames. By default 16, and 256 for the large `deep-rx`."""
     warmup_steps: int | None = Field(None, ge=0)
     """Steps on simulated multipath that a new receiver takes before a transmitter learns from it. By default 6000
     for the "prior-fed" demapper, and 1500 for a receiver of your own."""
@@ -107,8 +117,15 @@ class TrainingSettings(Schema):
     by up to 2 dB."""
     rounds: int = Field(1, ge=1, le=100)
     """Times that `wgan` and `twin` measure with the newest points, fit, and train. Each is one transmitter update."""
-    tuning_captures: int = Field(12, ge=0, le=MAX_CAPTURES)
-    """Captures of 50 frames on which every learned receiver is trained last. A sixth of them only validate it."""
+    generated_steps: int | None = Field(None, ge=1)
+    """Steps on captures that the channel model makes up, for a setup of which only the receiver learns. By default
+    2000, and 30000 for the large `deep-rx`."""
+    tuning_captures: int | None = Field(None, ge=0, le=MAX_CAPTURES)
+    """Captures of 50 frames on which every learned receiver is trained last. A sixth of them only validate it. By
+    default 12, and 48 for `deep-rx`."""
+    refined_share: float | None = Field(None, ge=0, le=1)
+    """The share of those that a receiver sees with the channel refined from decoded data, as it does in its second
+    try at a frame. By default 0, and 0.4 for the small `deep-rx`."""
     receiver_steps: int | None = Field(None, ge=1)
     """Gradient steps on those captures. By default one pass over them, and at least 2000 for a receiver of your
     own."""
@@ -118,6 +135,10 @@ class TrainingSettings(Schema):
         if self.snr_range_db and self.snr_range_db[0] > self.snr_range_db[1]:
             raise ValueError(f"snr_range_db = {self.snr_range_db} must give the lowest SNR first")
         return self
+
+    def chosen(self, name: str, recipe: Recipe) -> Any:
+        """A setting, or where it is left open, the recipe's value."""
+        return getattr(recipe, name) if getattr(self, name) is None else getattr(self, name)
 
     def update_frames(self, bits_per_symbol: int) -> int:
         return self.frames_per_update or FRAMES_PER_CAPTURE * (1 if bits_per_symbol <= 4 else 2)

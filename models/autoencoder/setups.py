@@ -1,7 +1,7 @@
 """The table of setups: each one's parts, and how they are trained. Only those with modules load torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from testbed.captures.errors import ConfigError
 from testbed.captures.schema import Array
 from testbed.models.autoencoder.settings import Design, Recipe
-from testbed.models.names import check_new_name, look_up
+from testbed.models.names import TRUE_CHANNEL, check_new_name, look_up
 from testbed.models.transceiver.own_waveform import OwnWaveform
 from testbed.models.transceiver.parts import Parts, is_module
 from testbed.models.transceiver.receivers import (
     Demapper,
-    SymbolReceiver,
     exact_receiver,
     single_level_receiver,
     with_demapper,
@@ -41,6 +40,8 @@ class Setup:
     """A built-in setup with the same parts, through which its weights open anywhere."""
     sends: Literal["qam", "points", "samples"] = "points"
     """What a campaign may expect before anything is built: Gray QAM, another table, or rendered samples."""
+    variant: Callable[[Design], "Setup | None"] = lambda _: None
+    """What takes its place in some designs."""
 
 
 def _points_and_network(design: Design) -> Parts:
@@ -66,11 +67,8 @@ def _tuned_recipe(design: Design) -> Recipe:
     if design.settings.demapper == "prior-fed":
         return Recipe(warmup_steps=6000, always_warms_up=True, **shared)
 
-    def stand_in(model: Any, progress: float) -> SymbolReceiver | None:
-        return SymbolReceiver(model.receiver.gaussian) if progress < _NETWORK_FROM else None
-
     # A correction to Gaussian likelihoods needs far fewer symbols than the policy gradient does.
-    return Recipe(warmup_steps=0, rl_receiver_every=4, stand_in=stand_in, **shared)
+    return Recipe(warmup_steps=0, rl_receiver_every=4, stand_in_until=_NETWORK_FROM, **shared)
 
 
 def _clipping_and_predistortion(design: Design) -> Parts:
@@ -92,6 +90,36 @@ def _learned_waveform(design: Design) -> Parts:
     return Parts(mapper, shaper, DistortionCanceller(mapper, design.frame.fft_size))
 
 
+def _points_and_deep_receiver(design: Design) -> Parts:
+    from testbed.models.autoencoder.deep_receiver import DeepReceiver, LargeDeepReceiver
+    from testbed.models.autoencoder.networks import Constellation
+
+    mapper, settings = Constellation(design.bits).requires_grad_(design.frame.pilots == "none"), design.settings
+    is_large = settings.deep_rx == "large"
+    return Parts(mapper, None, LargeDeepReceiver(design.bits, settings.bfloat16) if is_large else DeepReceiver(mapper))
+
+
+def _deep_recipe(design: Design) -> Recipe:
+    # The points move as the built-in ones do.
+    recipe = replace(
+        _tuned_recipe(design), warmup_steps=0, always_warms_up=False, stand_in_until=0.0, tuning_captures=48
+    )
+    if design.settings.deep_rx == "large":
+        return replace(recipe, batch_blocks=256, warmup_steps=30_000, generated_steps=30_000, receiver_steps=200)
+    return replace(recipe, rx_learning_rate=6e-3, receiver_steps=4000, refined_share=0.4)
+
+
+def _deep_variant(design: Design) -> Setup | None:
+    """Without pilots the points learn too. The large network needs more frames than can be sent."""
+    if design.frame.pilots == "none":
+        return Setup(_points_and_deep_receiver, "rl", _deep_recipe)
+    return (
+        Setup(_points_and_deep_receiver, "twin", _deep_recipe, sends="qam")
+        if design.settings.deep_rx == "large"
+        else None
+    )
+
+
 _SEARCH_RECIPE = Recipe(rx_learning_rate=0.03, amplifier_steps=240)
 _WAVEFORM_RECIPE = Recipe(
     tx_learning_rate=0.02, rx_learning_rate=8e-3, warmup_steps=0, receiver_steps=0, amplifier_steps=900
@@ -102,11 +130,17 @@ SETUPS: dict[str, Setup] = {
     "qam-csi": Setup(lambda _: Parts(), sends="qam"),
     "nn-rx": Setup(_network, "captures", _tuned_recipe, sends="qam"),
     **{method: Setup(_points_and_network, method, _tuned_recipe) for method in ("sim", "rl", "wgan", "twin")},
+    "deep-rx": Setup(_points_and_deep_receiver, "captures", _deep_recipe, sends="qam", variant=_deep_variant),
+    TRUE_CHANNEL: Setup(lambda _: Parts(), sends="qam"),
     "qam-dpd": Setup(_clipping_and_predistortion, "twin", lambda _: _SEARCH_RECIPE, sends="samples"),
     "waveform": Setup(_learned_waveform, "twin", lambda _: _WAVEFORM_RECIPE, sends="samples"),
     "waveform-sim": Setup(_learned_waveform, "sim", lambda _: _WAVEFORM_RECIPE, sends="samples"),
 }
 BUILT_IN = tuple(SETUPS)
+
+
+def setup_for(name: str, design: Design) -> Setup:
+    return SETUPS[name].variant(design) or SETUPS[name]
 
 
 def register_setup(
@@ -130,7 +164,8 @@ def register_setup(
     - `receiver` maps a `Grid`, and `priors` if it declares them, to LLRs [frame, stream, symbol, subcarrier, bit].
       By default it is the exact demapper of the mapper's points.
 
-    `trained_by` is "captures", which trains only the receiver; "rl", "twin", "wgan" or "sim"; or None.
+    `trained_by` is "captures", which trains only the receiver; "rl", "twin", "wgan" or "sim"; or None. If only the
+    receiver has weights, "twin" and "wgan" make up captures for it.
 
     Three short forms stand for parts: `constellation` is [label], and is scaled to mean 0 and power 1. `demapper`
     maps symbols and their noise levels, each [block, symbol], to log-likelihoods [block, symbol, label]. `waveform`

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.steps import Number
 from testbed.models.torch_tools import DecayingAdam, random_crops
 
 SEQUENCE = 16
@@ -51,27 +52,27 @@ class Critic(nn.Module):
         sent: Tensor,
         received: Tensor,
         optimisers: list[DecayingAdam],
-        progress: float,
+        progress: Number,
     ) -> Tensor:
         """Several critic updates and one of the generator, on [frame, sample] data. Returns the distance.
 
         `generate` maps [sequence, memory + sample + memory] to [sequence, sample].
         """
         generator, critic = optimisers
-        for _ in range(self._settings.critic_steps):
-            given, windows, real = self._batch(sent, received)
-            with torch.no_grad():
-                fake = generate(given)
+        # The generator stands still while the critic learns, so all its draws are made at once.
+        sent, received = random_crops(
+            sent, received, (self._settings.critic_steps + 1) * _BATCH, SEQUENCE + 2 * self._memory
+        )
+        all_windows, reals = windows_of(sent, self._memory), received[_BATCH:, self._memory : -self._memory]
+        with torch.no_grad():
+            fakes = generate(sent[_BATCH:])
+        batches = (each.split(_BATCH) for each in (all_windows[_BATCH:], reals, fakes))
+        for windows, real, fake in zip(*batches, strict=True):
             between = (real + torch.rand(_BATCH, 1, device=real.device) * (fake - real)).requires_grad_()
             (slope,) = torch.autograd.grad(self(windows, between).sum(), between, create_graph=True)
             penalty = (torch.view_as_real(slope).norm(dim=(1, 2)) - 1).square().mean()
             real_score, fake_score = self(windows.repeat(2, 1, 1), torch.cat([real, fake])).chunk(2)
             distance: Tensor = (real_score - fake_score).mean()
             critic.descend(self._settings.gradient_penalty * penalty - distance, progress)
-        given, windows, _ = self._batch(sent, received)
-        generator.descend(-self(windows, generate(given)).mean(), progress)
+        generator.descend(-self(all_windows[:_BATCH], generate(sent[:_BATCH])).mean(), progress)
         return distance.detach()
-
-    def _batch(self, sent: Tensor, received: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        sent, received = random_crops(sent, received, _BATCH, SEQUENCE + 2 * self._memory)
-        return sent, windows_of(sent, self._memory), received[:, self._memory : -self._memory]

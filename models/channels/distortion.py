@@ -22,7 +22,8 @@ _LAGS = 2 * _REACH + 1
 # Places among the lags, for the Volterra terms x[a] x[b] conj(x[c]) that no envelope term covers.
 _CROSS = [0, 2, 4, 5, 6, 8, 10]
 _PAIRS = list(itertools.combinations_with_replacement(_CROSS, 2))
-_MAX_SAMPLES = 2**15
+# The earlier fits only have to keep the distortion out of the taps.
+_MAX_SAMPLES, _ROUGH_SAMPLES = 2**15, 2**13
 _PIECE = 1024
 # Each pair of these is tried on data that the fit leaves out: memories of carrier and envelope,
 # whether with cross terms, and ridges.
@@ -63,7 +64,9 @@ def _features(sent: Tensor, kept: slice, taps: Tensor) -> Tensor:
 
 
 def _products(rows: Tensor) -> Tensor:
-    """The Gram matrix, in double precision. BLAS's Hermitian update takes a quarter of the time of torch's product."""
+    """The Gram matrix, in double precision. On a CPU, BLAS's Hermitian update takes a quarter of torch's time."""
+    if not rows.is_cpu:
+        return torch.stack([(part := each.to(torch.complex128)).mH @ part for each in rows.split(8 * _PIECE)]).sum(0)
     upper = np.zeros((rows.shape[1],) * 2, complex, order="F")
     for part in rows.split(_PIECE):
         upper = blas.zherk(1, part.numpy(force=True).T, 1, upper, overwrite_c=True)
@@ -88,13 +91,13 @@ class Distortion(nn.Module):
         return sent + bent + mirrored + torch.view_as_complex(self.leak)
 
     @torch.no_grad()
-    def fit(self, sent: Tensor, received: Tensor, taps: Tensor) -> None:
+    def fit(self, sent: Tensor, received: Tensor, taps: Tensor, is_last: bool) -> None:
         """Least squares, given each frame's taps. Memory and ridge are chosen on the last quarter of the data."""
         margin = taps.shape[1] // 2 + _REACH
         length = min(sent.shape[1], max(_PIECE, 8 * margin))
         starts = range(0, sent.shape[1] - length + 1, length - 2 * margin) if sent.shape[1] > length else [0]
         pieces = list(itertools.product(range(len(sent)), starts))
-        pieces = pieces[:: -(-len(pieces) * length // _MAX_SAMPLES)]
+        pieces = pieces[:: -(-len(pieces) * length // (_MAX_SAMPLES if is_last else _ROUGH_SAMPLES))]
         kept = interior(length, margin) if sent.shape[1] <= length else slice(margin, -margin)
         blocks = []
         for frame, start in pieces:

@@ -52,8 +52,8 @@ def _likeliest_fidelity(examples: Tensor) -> float:
     return max(_FIDELITIES, key=log_likelihood)
 
 
-def _common_phases(taps: Tensor) -> Tensor:
-    """[frame]: the phase of a line of sight, if the taps [frame, tap] show one, else of their strongest component.
+def common_phases(taps: Tensor) -> tuple[Tensor, bool]:
+    """[frame]: the phase of a line of sight in [frame, tap], or else of the strongest component; and which it is.
 
     A line of sight is the combination of taps whose magnitude varies least. It need not be the strongest.
     """
@@ -66,7 +66,7 @@ def _common_phases(taps: Tensor) -> Tensor:
     steadiness, best = components.abs().mean(dim=0).max(dim=0)
     # The mean magnitude of Rayleigh fading, and what the search finds in it by chance.
     is_steady = steadiness > math.sqrt(math.pi) / 2 + 0.35 * math.sqrt(white.shape[1] / len(white))
-    return torch.angle(components[:, best] if is_steady else white[:, -1])
+    return torch.angle(components[:, best] if is_steady else white[:, -1]), bool(is_steady)
 
 
 class TapDistribution(nn.Module):
@@ -98,7 +98,7 @@ class TapDistribution(nn.Module):
     @torch.no_grad()
     def fit(self, taps: Tensor) -> None:
         # Without its common phase, a steady channel between free-running radios is a point and not a ring.
-        turns = _common_phases(taps)
+        turns, _ = common_phases(taps)
         parts = torch.view_as_real(taps * torch.exp(-1j * turns[:, None])).flatten(1).double()
         deviations = parts - parts.mean(dim=0)
         variances, axes = torch.linalg.eigh(deviations.mT @ deviations / len(parts))

@@ -4,7 +4,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
-_CHUNK_ELEMENTS = 2**22
+_CHUNK_SAMPLES = 2**16
 
 
 def delayed(samples: Tensor, reach: int) -> Tensor:
@@ -28,13 +28,17 @@ def interior(length: int, reach: int) -> slice:
 
 def tap_equations(sent: Tensor, received: Tensor, reach: int) -> tuple[Tensor, Tensor]:
     """Each frame's normal equations for its taps: [frame, tap, tap] and [frame, tap], in double precision."""
-    kept, grams, targets = interior(sent.shape[1], reach), [], []
-    frames = max(1, _CHUNK_ELEMENTS // (sent.shape[1] * (2 * reach + 1)))
+    length, grams, targets = sent.shape[1], [], []
+    kept, size, frames = interior(length, reach), next_fast_len(length + 2 * reach), max(1, _CHUNK_SAMPLES // length)
+    lags = torch.arange(-reach, reach + 1, device=sent.device)
     for some_sent, some_received in zip(sent.split(frames), received.split(frames), strict=True):
-        rows = torch.cat([delayed(some_sent, reach), some_received[..., None]], dim=-1)[:, kept].to(torch.complex128)
-        products = rows[..., :-1].mH @ rows
-        grams.append(products[..., :-1])
-        targets.append(products[..., -1])
+        # Over all samples the matrix is the autocorrelation's. The few that are not kept are then taken out.
+        padded = nn.functional.pad(some_sent.to(torch.complex128), (reach, reach))
+        rows, spectra = delayed(padded, reach), torch.fft.fft(padded, size)
+        ends = torch.cat([rows[:, : reach + kept.start], rows[:, reach + kept.stop :]], dim=1)
+        grams.append(torch.fft.ifft(spectra * spectra.conj())[:, lags - lags[:, None]] - ends.mH @ ends)
+        wanted = nn.functional.pad(some_received[:, kept].to(torch.complex128), (reach + kept.start, 0))
+        targets.append(torch.fft.ifft(torch.fft.fft(wanted, size) * spectra.conj())[:, -lags])
     return torch.cat(grams), torch.cat(targets)
 
 

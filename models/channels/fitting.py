@@ -16,6 +16,7 @@ from testbed.models.channels.settings import ChannelModelSettings
 from testbed.models.channels.twin import Twin
 from testbed.models.channels.wgan import Wgan
 from testbed.models.names import look_up
+from testbed.models.steps import Number, Step
 from testbed.models.threads import limited_threads
 from testbed.models.torch_tools import DecayingAdam, choose_device, require_finite, seeded
 from testbed.models.trainer import Proposal, SamplePairs
@@ -27,23 +28,26 @@ from testbed.radio.waveform.signals import mean_power, power
 
 _MAX_GENERATED_POWER = 100
 _MIN_SAMPLES = 512
-_CHUNK_SAMPLES = 2**16
+# A channel that moves starts anew with each chunk.
+_CHUNK_SAMPLES, _MOVING_CHUNK_SAMPLES = 2**16, 2**20
 # Its square is still finite in single precision.
 MAX_LEVEL = 1e15
 _FALSE_MATCH = 1e-6
+_CURVE_STEPS = 20
 
 
 class ChannelCore(Protocol):
-    """A torch module that draws received [sequence, sample] from sent ones, aligned and of power 1."""
+    """A torch module that draws received [sequence, sample] from sent ones, aligned and of power 1.
+
+    It is fitted to [frame, sample] data by `solve(sent, received)` if it has that, and then by `steps` calls of
+    `fit_step(sent, received, optimisers, progress)`. Both return a figure for the training curve.
+    """
 
     steps: int
 
     def __call__(self, sent: Tensor) -> Tensor: ...
 
     def optimisers(self) -> list[DecayingAdam]: ...
-
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
-        """One step on [frame, sample] data. Returns a figure for the training curve."""
 
 
 CHANNEL_MODELS: dict[str, Callable[[ChannelModelSettings], ChannelCore]] = {
@@ -96,18 +100,28 @@ class ChannelModel(nn.Module):
         self.register_buffer("scales", torch.ones(2))
         self.register_buffer("dc", torch.zeros(2))
 
+    @property
+    def moves(self) -> bool:
+        return isinstance(self.core, Twin) and bool(self.core.motion.moves)
+
+    @property
+    def doppler(self) -> float:
+        """The largest Doppler shift that it has learned, in cycles a sample."""
+        return float(self.core.motion.doppler) if self.moves else 0.0
+
     def forward(self, sent: Tensor) -> Tensor:
         """Differentiable in [sequence, sample], without the lag and the receiver's DC."""
         received: Tensor = self.core(sent / self.scales[0]) * self.scales[1]
         return received
 
     def sample(self, sent: ArrayLike, seed: int = 0) -> Array:
-        """Draw what would be received for [frame, sample] or [sample]."""
+        """Draw what would be received for [frame, sample] or [sample]. A moving channel runs on through the frames."""
         frames = as_frames(sent, "sent")
         # Room on both sides, so that the lag pushes no echo out of a frame.
         lag, length = int(self.lag), frames.shape[1]
         padded = np.pad(frames, [(0, 0), (max(lag, 0), max(-lag, 0))])
-        batches = torch.from_numpy(padded).split(max(1, _CHUNK_SAMPLES // padded.shape[1]))
+        most = _MOVING_CHUNK_SAMPLES if self.moves else _CHUNK_SAMPLES
+        batches = torch.from_numpy(padded).split(max(1, most // padded.shape[1]))
         with seeded(seed, "sample"), torch.no_grad():
             aligned = np.concatenate([self(batch.to(self.dc.device)).numpy(force=True) for batch in batches])
         received: Array = aligned[:, max(-lag, 0) :][:, :length] + complex(*self.dc.tolist())
@@ -156,14 +170,21 @@ class ChannelFitting:
     lag = 2
 
     def __init__(
-        self, model: ChannelModel, seed: int, source: Callable[[], Modulator] | SamplePairs, name: str = "channel"
+        self,
+        model: ChannelModel,
+        seed: int,
+        source: Callable[[], Modulator] | SamplePairs,
+        name: str = "channel",
+        cuda_graphs: bool = False,
     ) -> None:
         self.model, self.name, self.optimisers = model, name, model.core.optimisers()
         self._seed, self._source = seed, source
         self._pairs = [source] if isinstance(source, SamplePairs) else []
         self.gathers = 0 if self._pairs else model.settings.captures
         self._standardised: tuple[Tensor, Tensor] | None = None
-        self.steps: int = self.gathers + model.core.steps
+        self._first_descent = self.gathers + hasattr(model.core, "solve")
+        self.steps: int = self._first_descent + model.core.steps
+        self._descend = Step(self._descent, model.dc.device, cuda_graphs)
 
     def state(self) -> list[Any]:
         return [self.model, *self.optimisers]
@@ -180,13 +201,20 @@ class ChannelFitting:
         if self._standardised is None:
             self._standardised = self.model.standardise(join_pairs(self._pairs))
         with seeded(self._seed, self.name, step):
-            figure = self.model.core.fit_step(*self._standardised, self.optimisers, step - self.gathers)
-        if step % 20 and step < self.steps - 1:
+            if step < self._first_descent:
+                figure = self.model.core.solve(*self._standardised)
+            else:
+                figure = self._descend((step - self._first_descent) / self.model.core.steps)
+        if step % _CURVE_STEPS and step < self.steps - 1:
             return {}
         require_finite(self.model.state_dict().values(), "the channel model")
         if step == self.steps - 1:
             self._require_plausible(*(side[:8, :4096] for side in self._standardised))
         return {"loss": float(figure)}
+
+    def _descent(self, progress: Number) -> Tensor:
+        assert self._standardised
+        return torch.as_tensor(self.model.core.fit_step(*self._standardised, self.optimisers, progress))
 
     def _require_plausible(self, sent: Tensor, received: Tensor) -> None:
         with seeded(self._seed, self.name), torch.no_grad():

@@ -40,7 +40,7 @@ def _without_ridge(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any
 
 
 class MemoryPolynomial(nn.Module):
-    steps = 1
+    steps = 0
     weights: Tensor
     ridge_weights: Tensor
     noise_power: Tensor
@@ -64,7 +64,7 @@ class MemoryPolynomial(nn.Module):
     def optimisers(self) -> list[DecayingAdam]:
         return []
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
+    def solve(self, sent: Tensor, received: Tensor) -> Tensor:
         some = slice(None, None, -(-sent.numel() // _MAX_SAMPLES)), slice(_MAX_SAMPLES)
         kept = interior(sent[some].shape[1], _LINEAR_REACH)
         terms = _terms(sent[some])[:, kept].flatten(0, 1)
@@ -73,15 +73,15 @@ class MemoryPolynomial(nn.Module):
         left, singular, right = torch.linalg.svd(terms, full_matrices=False)
         projected = left.mH @ wanted
 
-        def solve(penalty: Tensor | float) -> Tensor:
+        def weights_for(penalty: Tensor | float) -> Tensor:
             return torch.as_tensor(right.mH @ (projected * singular / (singular**2 + penalty)))
 
         # Nothing is learned from what lies below the rounding of the sent samples.
         rounding = len(terms) * torch.finfo(sent.dtype).eps ** 2 / 12
-        plain = solve(rounding)
+        plain = weights_for(rounding)
         noise_power = (terms @ plain - wanted).abs().square().mean()
         # The posterior mean of weights whose powers add up to 1, as they would for a white signal.
-        ridge = solve(rounding + noise_power * len(plain))
+        ridge = weights_for(rounding + noise_power * len(plain))
         self.weights.copy_(torch.view_as_real(plain))
         self.ridge_weights.copy_(torch.view_as_real(ridge))
         self.peak.copy_(wanted.abs().max())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.steps import Number
 from testbed.models.torch_tools import DecayingAdam, random_crops
 
 _LEARNING_RATE = 0.02
@@ -26,10 +27,10 @@ class Regression(nn.Module):
     def optimisers(self) -> list[DecayingAdam]:
         return [DecayingAdam(self.mean.parameters(), _LEARNING_RATE)]
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: Number) -> Tensor:
         memory = self._settings.memory
         sent, received = random_crops(sent, received, _BATCH, min(sent.shape[1], _SEQUENCE + 2 * memory))
         error: Tensor = (self.mean(sent) - received)[:, memory:-memory].abs().square().mean()
-        optimisers[0].descend(error, step / self.steps)
+        optimisers[0].descend(error, progress)
         self.noise_power.lerp_(error.detach(), 0.1)
         return error.detach()

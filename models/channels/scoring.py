@@ -107,6 +107,7 @@ def score(model: ChannelModel, held_out: SamplePairs) -> dict[str, Any]:
     _, generated = frequency_response(sent, draws[0])
     return {
         "lag": lag,
+        "doppler": model.doppler,
         "mean_error_db": decibels(mean_error / level),
         "generated_noise_db": decibels(generated_noise / level),
         "response_error_db": decibels(mean_power(generated - measured) / mean_power(measured)),

@@ -1,4 +1,4 @@
-"""A channel model with the physics built in: distortion, then random taps, then signal-dependent noise.
+"""A channel model with the physics built in: distortion, then random taps that may move, then signal-dependent noise.
 
 The WGAN has to learn what a convolution is. Here only its taps are unknown, so least squares finds them.
 """
@@ -12,7 +12,9 @@ from testbed.models.channels.adversarial import BETAS, SEQUENCE, Critic
 from testbed.models.channels.distortion import Distortion
 from testbed.models.channels.fading import TapDistribution, plain_taps, pooled_taps
 from testbed.models.channels.filters import filtered, interior
+from testbed.models.channels.motion import TapMotion, moving_part
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.steps import Number
 from testbed.models.torch_tools import DecayingAdam
 
 # One for each turn of taps and distortion, as less of the distortion is left to mislead the taps.
@@ -29,8 +31,9 @@ class Twin(nn.Module):
 
     def __init__(self, settings: ChannelModelSettings) -> None:
         super().__init__()
-        self._settings, self._reach, self.steps = settings, settings.twin_memory, 1 + settings.adversarial_steps
+        self._settings, self._reach, self.steps = settings, settings.twin_memory, settings.adversarial_steps
         self.distortion, self.taps = Distortion(), TapDistribution(self._reach)
+        self.motion = TapMotion(self._reach)
         self.dc = nn.Parameter(torch.zeros(2))
         # Deviations of the noise that is always there, and of that which grows with the received amplitude.
         self.noise = nn.Parameter(torch.zeros(2))
@@ -38,7 +41,8 @@ class Twin(nn.Module):
         self.critic = Critic(settings, self._reach)
 
     def forward(self, sent: Tensor) -> Tensor:
-        clean = filtered(self.distortion(sent), self.taps(len(sent)))
+        bent = self.distortion(sent)
+        clean = self.motion(bent) if self.motion.moves else filtered(bent, self.taps(len(sent)))
         steady, growing = filtered(
             torch.randn(2, *sent.shape, dtype=sent.dtype, device=sent.device), torch.view_as_complex(self.colour)
         )
@@ -51,22 +55,22 @@ class Twin(nn.Module):
         own = [*self.distortion.parameters(), *self.taps.parameters(), self.dc, self.noise]
         return [DecayingAdam(own, _REFINEMENT_SHARE * self._settings.learning_rate, BETAS), self.critic.optimiser()]
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
-        if step == 0:
-            return self._solve(sent[:, :_MAX_FRAME], received[:, :_MAX_FRAME])
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: Number) -> Tensor:
         if (short := 2 * self._reach + SEQUENCE - sent.shape[1]) > 0:
             sent, received = nn.functional.pad(sent, (0, short)), nn.functional.pad(received, (0, short))
         inner = slice(self._reach, -self._reach)
-        return self.critic.contest(lambda given: self(given)[:, inner], sent, received, optimisers, step / self.steps)
+        return self.critic.contest(lambda given: self(given)[:, inner], sent, received, optimisers, progress)
 
     @torch.no_grad()
-    def _solve(self, sent: Tensor, received: Tensor) -> Tensor:
+    def solve(self, sent: Tensor, received: Tensor) -> Tensor:
         """Taps and distortion in turn, each by least squares given the other. Returns the residual power."""
-        reach = min(self._reach, sent.shape[1] // 8)
+        sent, received, reach = sent[:, :_MAX_FRAME], received[:, :_MAX_FRAME], min(self._reach, sent.shape[1] // 8)
+        if (moving := moving_part(sent, received, plain_taps(sent, received, reach, _RIDGES[0]))) is not None:
+            received = received - moving
         kept, dc, bent = interior(sent.shape[1], reach), 0j, sent
         for ridge in _RIDGES:
             taps = plain_taps(bent, received - dc, reach, ridge)
-            self.distortion.fit(sent, received - dc, taps)
+            self.distortion.fit(sent, received - dc, taps, is_last=ridge == _RIDGES[-1])
             bent = torch.cat([self.distortion(part) for part in sent.split(max(1, _CHUNK_SAMPLES // sent.shape[1]))])
             dc = complex((received - filtered(bent, taps))[:, kept].mean())
         taps = plain_taps(bent, received - dc, reach, 1e-7)
@@ -76,6 +80,7 @@ class Twin(nn.Module):
         clean = filtered(bent, taps)
         residual = (received - clean - dc)[:, kept]
         self.taps.fit(nn.functional.pad(taps, (self._reach - reach,) * 2))
+        self.motion.fit(bent, taps, moving)
         self.dc.copy_(torch.tensor([dc.real, dc.imag]))
         # In short frames the taps have absorbed a good part of the noise.
         absorbed = 0.5 * (2 * reach + 1) / residual.shape[1]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from testbed.models.channels.adversarial import BETAS, Critic, perceptron, windows_of
 from testbed.models.channels.settings import ChannelModelSettings
+from testbed.models.steps import Number
 from testbed.models.torch_tools import DecayingAdam
 
 # Latent numbers that hold for a whole sequence, which is how a random channel could be told.
@@ -40,5 +41,5 @@ class Wgan(nn.Module):
         generator = [*self.skip.parameters(), *self.generator.parameters()]
         return [DecayingAdam(generator, self._settings.learning_rate, BETAS), self.critic.optimiser()]
 
-    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], step: int) -> Tensor:
-        return self.critic.contest(self._generate, sent, received, optimisers, step / self.steps)
+    def fit_step(self, sent: Tensor, received: Tensor, optimisers: list[DecayingAdam], progress: Number) -> Tensor:
+        return self.critic.contest(self._generate, sent, received, optimisers, progress)

@@ -1,10 +1,8 @@
 """The decoder that counts errors: layered, compiled, and stopping early."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,6 +11,7 @@ from testbed.captures.schema import Array
 from testbed.models.decoding.layered.kernel import decoder_kernel
 from testbed.models.decoding.layered.layers import message_count
 from testbed.models.names import look_up
+from testbed.models.threads import usable_cores
 from testbed.radio.waveform.ldpc import ParityChecks
 
 MAX_ITERATIONS = 1000
@@ -51,15 +50,11 @@ class LdpcCode(ParityChecks):
 
         batches = range(0, len(words), _BATCH)
         if len(batches) > 1:
-            with ThreadPoolExecutor(_threads()) as pool:
+            with ThreadPoolExecutor(usable_cores()) as pool:
                 list(pool.map(decode_batch, batches))
         else:
             decode_batch(0)
         return (bits if iterations else (words[:, : self.k] < 0).view(np.uint8)).reshape(*llrs.shape[:-1], self.k)
-
-
-def _threads() -> int:
-    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or numba.config.NUMBA_NUM_THREADS)
 
 
 class DecodingWords:

@@ -47,10 +47,9 @@ def require_shape(output: Any, grid: Grid, items: int, of: str) -> Any:
 
 
 def _by_likelihoods(receiver: Any, grid: Grid, placement: Placement) -> tuple[Array, Feedback]:
-    layout, scores = (
-        placement.layout,
-        require_shape(receiver.label_log_likelihoods(grid), grid, 2**placement.bits, "label"),
-    )
+    layout, batches = placement.layout, _batches(receiver, grid, placement) if placement.span > 1 else [grid]
+    parts = [require_shape(receiver.label_log_likelihoods(each), each, 2**placement.bits, "label") for each in batches]
+    scores = np.concatenate(parts) if parts[1:] else parts[0]
     if (likelihoods := relative_likelihoods(np.ascontiguousarray(placement.to_blocks(scores), np.float32))) is None:
         raise DataError("A demapper returned NaN or +inf as a log-likelihood. Check its divisions and logarithms.")
 
@@ -78,9 +77,9 @@ def first_llrs(receiver: GridReceiver, grid: Grid, placement: Placement) -> tupl
     in_a_frame = grid.equalised.shape[1] * placement.blocks
 
     def receive_again(words: DecodingWords, failed: Array) -> Array:
-        frames = np.unique(failed // in_a_frame)
-        numbers = (frames[:, None] * in_a_frame + np.arange(in_a_frame)).ravel()
-        llrs = llrs_of(grid[frames], priors=placement.to_grid(words.priors(numbers), frames.size))
+        rows = np.unique(failed // in_a_frame)
+        numbers = (rows[:, None] * in_a_frame + np.arange(in_a_frame)).ravel()
+        llrs = llrs_of(grid[placement.frames_of(rows)], priors=placement.to_grid(words.priors(numbers), rows.size))
         return np.asarray(llrs[~words.valid[numbers]])
 
     return llrs_of(grid, priors=np.zeros((*grid.equalised.shape, placement.bits), np.float32)), receive_again
@@ -97,17 +96,13 @@ def decode_grid(
     receiver: GridReceiver, grid: Grid, placement: Placement, settings: DecoderSettings
 ) -> tuple[Array, Array, Array]:
     """Hard decisions [frame, block, n], whether each block passes its checks, and the decoder's beliefs as LLRs."""
-    code, parts = placement.layout.checks, []
-    for batch in _batches(receiver, grid, placement):
+    code, parts, rows = placement.layout.checks, [], len(grid) if placement.span == 1 else 1
+    for batch in _batches(receiver, grid, placement) if placement.span == 1 else [grid[np.arange(len(grid))]]:
         llrs, feedback = first_llrs(receiver, batch, placement)
         words = decode_words(code, llrs, settings.iterations, settings.decoder, feedback if settings.idd else None)
         parts.append((words.bits, words.valid, words.priors()))
     codewords, valid, beliefs = (np.concatenate(each) for each in zip(*parts, strict=True))
-    return (
-        codewords.reshape(len(grid), -1, code.n),
-        valid.reshape(len(grid), -1),
-        beliefs.reshape(len(grid), -1, code.n),
-    )
+    return codewords.reshape(rows, -1, code.n), valid.reshape(rows, -1), beliefs.reshape(rows, -1, code.n)
 
 
 def bitwise_information(receiver: GridReceiver, grid: Grid, labels: Array, placement: Placement) -> float:
@@ -115,7 +110,10 @@ def bitwise_information(receiver: GridReceiver, grid: Grid, labels: Array, place
 
     BMI = m (1 - mean(log2(1 + exp(-sign LLR)))) bits a symbol, where the sign is +1 for a bit of 0.
     """
-    llrs = np.concatenate([first_llrs(receiver, batch, placement)[0] for batch in _batches(receiver, grid, placement)])
-    margins = ((1 - 2 * placement.to_codewords(placement.bits_of(labels))) * llrs).clip(-1e6)
+    parts, first = [], 0
+    for batch in _batches(receiver, grid, placement):
+        places, bits = placement.over(len(batch)), placement.bits_of(labels[first : (first := first + len(batch))])
+        parts.append((1 - 2 * places.to_codewords(bits)) * first_llrs(receiver, batch, places)[0])
+    margins = np.concatenate(parts).clip(-1e6)
     cross_entropy = np.maximum(-margins, 0) + np.log1p(np.exp(-np.abs(margins)))
     return float(placement.bits * (1 - cross_entropy.mean(dtype=float) / np.log(2)))

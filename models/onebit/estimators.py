@@ -77,7 +77,7 @@ ESTIMATORS = {
     "stage-one": _STAGE_ONE,
     "two-stage": replace(_STAGE_ONE, refine=_stage_two),
 }
-_BUILT_IN = tuple(ESTIMATORS)
+BUILT_IN_ESTIMATORS = tuple(ESTIMATORS)
 # Shown beside the methods.
 YARDSTICKS = UNQUANTISED, BOUND, REFERENCE = "unquantised", "bound", "reference"
 
@@ -88,7 +88,7 @@ def register_estimator(name: str, estimate: Callable[..., Array]) -> None:
     If it has an argument `carrier`, it gets the raw signs and the carrier, as `ep` does. If not, it gets the signs less
     their mean and turned back by the carrier. It also gets `thresholds` and `seed` if it has those arguments.
     """
-    check_new_name(name, (*_BUILT_IN, *YARDSTICKS))
+    check_new_name(name, (*BUILT_IN_ESTIMATORS, *YARDSTICKS))
     ESTIMATORS[name] = Estimator(plug_in(estimate))
 
 

@@ -14,13 +14,16 @@ from testbed.models.transceiver.receivers import exact_receiver
 from testbed.radio.waveform.payload import data_in
 from testbed.radio.waveform.receiver import Reception
 
-# Pilots alone leave much of a moving channel unknown, so each round of decoding adds to its estimate.
-_MOVING_ROUNDS = 3
+# Each round of decoding adds to the channel's estimate.
+_REFINEMENTS = 3
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """What a receiver made of a capture. The frames found are in the order sent."""
+    """What a receiver made of a capture. The frames found are in the order sent.
+
+    Where codewords run across frames, the first axis of all but `indices` has one entry, with all blocks.
+    """
 
     indices: Array
     """[frame found]: each one's place in the request."""
@@ -42,27 +45,36 @@ class Decoded:
 class Transceiver:
     modulator: Modulator
     receiver: GridReceiver
+    on_gpu: bool = False
 
     def decode(self, reception: Reception | None, request: CodedFrames, settings: DecoderSettings) -> Decoded:
         """With `settings.refine`, failed blocks are tried again on a channel refined from the first try."""
-        placement = placement_of(request)
+        placement = placement_of(request, reception.indices if reception else None)
         code, shape = placement.layout.checks, (0, placement.blocks)
         if reception is None:
             return Decoded(np.empty(0, int), np.empty((*shape, code.n), np.uint8), np.empty(shape, bool), code.k)
         codewords, valid, beliefs = decode_grid(self.receiver, reception.grid, placement, settings)
-        for _ in range(settings.refine * (_MOVING_ROUNDS if reception.estimate.motion else 1)):
+        for _ in range(settings.refine * _REFINEMENTS):
             if valid.all():
                 break
             frames = np.flatnonzero(~valid.all(axis=1))
-            reception = reception.refined(*self.modulator.moments(beliefs, placement))
-            retried, passes, newer = decode_grid(self.receiver, reception.grid[frames], placement, settings)
+            earlier, reception = reception, reception.refined(*self.modulator.moments(beliefs, placement))
+            if reception is earlier:
+                break
+            retried, passes, newer = decode_grid(
+                self.receiver, reception.grid[placement.frames_of(frames)], placement, settings
+            )
             codewords[frames] = np.where(valid[frames, :, None], codewords[frames], retried)
             beliefs[frames] = np.where(valid[frames, :, None], beliefs[frames], newer)
+            earlier_count = valid.sum()
             valid[frames] |= passes
+            # A steady channel's estimate gains only from blocks that decode.
+            if valid.sum() == earlier_count and not reception.estimate.motion:
+                break
         data = None
         if request.data is not None:
-            information = np.zeros((request.count, placement.blocks, code.k), np.uint8)
-            information[reception.indices] = codewords[..., : code.k]
+            information = np.zeros((request.count // placement.span, placement.blocks, code.k), np.uint8)
+            information[placement.frames_of(reception.indices)] = codewords[..., : code.k]
             data = data_in(information.reshape(-1, code.k), placement.layout, request.seed)
         return Decoded(reception.indices, codewords, valid, code.k, data)
 

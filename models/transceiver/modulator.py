@@ -119,10 +119,15 @@ class Modulator:
         """Each sent value's mean and variance, [frame, data point], from a decoder's LLRs [frame, block, n]."""
         layout, frame, frames = placement.layout, placement.plan.frame, len(beliefs)
         llrs = to_symbol_order(beliefs.reshape(-1, layout.checks.n), layout)
-        spare = [(0, 0), (0, frame.data_points - placement.blocks * layout.symbols)]
+        spare = [(0, 0), (0, placement.span * frame.data_points - placement.blocks * layout.symbols)]
+
+        def by_frame(values: Array, filler: float = 0.0) -> Array:
+            padded = np.pad(values, spare + [(0, 0)] * (values.ndim - 2), constant_values=filler)
+            return np.asarray(placement.found_among(padded.reshape(-1, frame.data_points, *values.shape[2:])))
+
         if (points := self.constellation) is None:
             # Any mapper's moments can be had by drawing labels from the beliefs.
-            ones = expit(-np.pad(llrs.swapaxes(1, 2).reshape(frames, -1, self.bits), [*spare, (0, 0)]))
+            ones = expit(-by_frame(llrs.swapaxes(1, 2).reshape(frames, -1, self.bits)))
             rng, weights = np.random.default_rng(0), 2 ** np.arange(self.bits)[::-1]
             draws = [self._map((rng.random(ones.shape, "f") < ones) @ weights, frame) for _ in range(_BELIEF_DRAWS)]
             return np.mean(draws, axis=0), np.var(draws, axis=0, ddof=1)
@@ -130,6 +135,4 @@ class Modulator:
         parts = np.array_split(llrs, -(-len(llrs) // 32))
         expected = np.concatenate([terms @ softmax(-label_bits(self.bits) @ part, axis=1) for part in parts])
         real, imag, energy = expected.swapaxes(0, 1).reshape(3, frames, -1)
-        return np.pad(real + 1j * imag, spare), np.pad(
-            np.maximum(energy - real**2 - imag**2, 0), spare, constant_values=1
-        )
+        return by_frame(real + 1j * imag), by_frame(np.maximum(energy - real**2 - imag**2, 0), 1)

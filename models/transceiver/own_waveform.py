@@ -40,9 +40,7 @@ class OwnWaveform:
         def shaper(filtered: Array) -> Array:
             frames = decimated_frames(filtered, frame) / frame.oversampling**0.5
             spectra = ofdm.demodulate(frames[:, 0, span], frame.fft_size, frame.prefix) / amplitude
-            frames[:, 0, span] = gain * self._payloads(
-                spectra[..., plan.used[plan.data]].reshape(len(frames), -1), span
-            )
+            frames[:, 0, span] = gain * self._payloads(spectra[..., plan.used][:, ~plan.is_pilot], span)
             return np.asarray(interpolated(frames, frame))
 
         def log_likelihoods(grid: Grid) -> Array:

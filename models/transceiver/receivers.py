@@ -85,10 +85,15 @@ def single_level_receiver(points: Array) -> SymbolReceiver:
 
 def with_demapper(demapper: Demapper, placement: Placement) -> SymbolReceiver:
     def log_likelihoods(grid: Grid) -> Array:
-        symbols, noise = (placement.to_blocks(each[..., None])[:, 0] for each in (grid.equalised, grid.equalised_noise))
+        # Whole frames stand for the blocks where those do not fill a frame.
+        points = placement.plan.data_places.size
+        shape = (-1, points if points % placement.layout.symbols else placement.layout.symbols)
+        symbols, noise = (each[..., grid.is_data].reshape(shape) for each in (grid.equalised, grid.equalised_noise))
         scores = np.asarray(demapper(symbols, noise), np.float32)
-        if scores.shape != (shape := (*symbols.shape, 2**placement.bits)):
-            raise DataError(f"A demapper must return log-likelihoods of shape {shape}; got shape {scores.shape}.")
-        return placement.from_blocks(scores.swapaxes(1, 2), len(grid))
+        if scores.shape != (wanted := (*symbols.shape, 2**placement.bits)):
+            raise DataError(f"A demapper must return log-likelihoods of shape {wanted}; got shape {scores.shape}.")
+        on_grid = np.zeros((*grid.equalised.shape, wanted[-1]), np.float32)
+        on_grid[:, :, grid.is_data] = scores.reshape(len(grid), 1, -1, wanted[-1])
+        return on_grid
 
     return SymbolReceiver(log_likelihoods)

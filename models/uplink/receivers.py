@@ -15,7 +15,7 @@ from testbed.models.decoding.counting import DecodingWords
 from testbed.models.decoding.idd import GridReceiver, decode_grid, first_llrs
 from testbed.models.decoding.placement import Placement, placement
 from testbed.models.decoding.settings import DecoderSettings
-from testbed.models.names import check_new_name, look_up
+from testbed.models.names import TRUE_CHANNEL, check_new_name, look_up
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.models.transceiver.parts import is_module
 from testbed.models.transceiver.receivers import SymbolReceiver, exact_receiver
@@ -26,7 +26,6 @@ from testbed.radio.waveform.constellation import label_bits, qam
 from testbed.radio.waveform.uplink_reception import plan_of
 from testbed.radio.waveform.uplink_symbols import UplinkNumerology
 
-TRUE_CHANNEL = "true-channel"
 # `joint` shares the decoder's iterations among so many turns. Most frames are done before the channel is revised.
 _TURNS, _CHANNEL_FROM_TURN = 20, 2
 
@@ -94,7 +93,7 @@ def _joint(grid: UplinkGrid, form: Format) -> Array:
 
 
 RECEIVERS: dict[str, Decode] = {"lmmse": _lmmse, "ep": _ep, "joint": _joint, TRUE_CHANNEL: _ep}
-_BUILT_IN = tuple(RECEIVERS)
+BUILT_IN_RECEIVERS = tuple(RECEIVERS)
 
 
 def register_detector(name: str, receiver: Any) -> None:
@@ -103,7 +102,7 @@ def register_detector(name: str, receiver: Any) -> None:
     The LLRs are [frame, stream, symbol, subcarrier, bit]. If it has an argument `priors`, it takes part in iterative
     demapping and decoding, and its LLRs are extrinsic.
     """
-    check_new_name(name, _BUILT_IN)
+    check_new_name(name, BUILT_IN_RECEIVERS)
     if not callable(receiver):
         raise ConfigError(f"A detector is a function or a torch module, not a {type(receiver).__name__}.")
     if is_module(receiver):

@@ -65,25 +65,22 @@ class Air:
         self._signal_power = 10 ** (-plan.frame.backoff_db / 10)
         self._noise_power = plan.amplitude**2 / 10 ** (sim.snr_db / 10)
 
-    def receive(self, emission: Emission | None, count: int, take: Take) -> Array:
+    def receive(self, emission: Emission | None, count: int, take: Take, with_noise: bool = True) -> Array:
         """[receive antenna, sample] in front of the converter, at a receive gain of 0 dB."""
         # Separate streams keep each draw the same when another impairment is switched on or off.
         noise_rng, *signal_rngs = np.random.default_rng([self._seed, take.seed]).spawn(4)
         # Only one part in so many of the noise falls into the signal's band.
         noise_power = self._noise_power * take.oversampling
-        samples = complex_noise((self.shape[0], count), noise_power, noise_rng)
+        shape = self.shape[0], count
+        samples = complex_noise(shape, noise_power, noise_rng) if with_noise else np.zeros(shape, np.complex64)
         if emission is not None:
-            if self._model:
-                whole = emission.waveform.shape[1] % take.frame_length == 0
-                frames = emission.waveform.reshape(-1, take.frame_length) if whole else emission.waveform
-                emission = replace(
-                    emission, waveform=self._model(frames, derive_seed(self._seed, take.seed)).reshape(1, -1)
-                )
             delay_rng, channel_rng, phase_rng = signal_rngs
+            if self._model:
+                emission = self._through_model(self._model, emission, count, take, delay_rng)
             for users, ppm in self._clocks(emission.waveform):
                 rngs = delay_rng, deepcopy(channel_rng), phase_rng
                 samples += self._propagate(emission, users, ppm, count, take, *rngs)
-        if self.sim.interferer_db != "off":
+        if self.sim.interferer_db != "off" and with_noise:
             time_s = np.arange(count) / self.sample_rate_hz
             offset_hz = self._center_frequency_hz + self.sim.interferer_offset_hz - take.center_frequency_hz
             is_on = (time_s * 100 % 1 < self.sim.interferer_duty) & (abs(offset_hz) < self.sample_rate_hz / 2)
@@ -93,6 +90,20 @@ class Air:
         total_power = self.shape[1] * self._signal_power + noise_power
         samples = self._mix(samples) * float(np.sqrt(10 ** (self.sim.level_dbfs / 10) / total_power))
         return np.asarray(1j * samples.conj() if self.sim.swap_iq else samples)
+
+    def _through_model(
+        self, model: LearnedChannel, emission: Emission, count: int, take: Take, rng: np.random.Generator
+    ) -> Emission:
+        waveform, position, length = emission.waveform, emission.position, take.frame_length
+        frames = waveform if waveform.shape[1] % length else waveform.reshape(-1, length)
+        if model.moves:
+            # Such a channel does not repeat with the waveform, so all that will be recorded goes through it.
+            length = frames.shape[1]
+            first, position = divmod(int(rng.integers(frames.size)) if position is None else position, length)
+            frames = frames.take(range(first - 1, first + count // length + 3), axis=0, mode="wrap")
+            position += length
+        received = model.sample_at_unit_gain(frames, derive_seed(self._seed, take.seed))
+        return replace(emission, waveform=received.reshape(1, -1), position=position)
 
     def _clocks(self, waveform: Array) -> list[tuple[slice, float]]:
         """The transmit antennas on each clock that runs, with its offset in ppm."""

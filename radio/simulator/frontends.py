@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from testbed.captures.capture import to_integers
+from testbed.captures.capture import Capture, to_integers
+from testbed.captures.schema import Array
 from testbed.radio.frontend import Recorded, Sending, Take
 from testbed.radio.simulator.air import Air, Emission
+from testbed.radio.waveform.framing import waveform_of
 
 _GAIN_RANGE_DB = (-40.0, 80.0)
 
@@ -52,3 +54,12 @@ class SimReceiver:
             "sim": self._air.sim.model_dump(mode="json", exclude_none=True),
         }
         return Recorded(to_integers(samples, self.converter_bits), settings)
+
+
+def without_noise(capture: Capture, air: Air) -> Array:
+    """[antenna, sample]: a capture that came through this air, as it would be without noise and rounding."""
+    request, settings, (sent,) = capture.request, capture.settings, capture.settings.transmitters
+    emission = Emission(waveform_of(request), sent["center_frequency_hz"], sent["gain_db"][0])
+    take = Take(settings.center_frequency_hz, request.seed, request.frame.radio_length, request.frame.oversampling)
+    samples = air.receive(emission, capture.integers.shape[1], take, with_noise=False)
+    return np.asarray(samples * 10 ** (np.array(settings.receiver["gain_db"], np.float32)[:, None] / 20))

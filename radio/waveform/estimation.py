@@ -1,6 +1,7 @@
 """The classical channel estimate: a response for each frame and antenna, and a common phase for each symbol.
 
-Where the pilots show that the channel moves within frames, each symbol gets a response of its own.
+Where a comb of pilots shows that the channel moves within frames, each symbol gets a response of its own. With
+scattered pilots or none, it always does.
 """
 
 from dataclasses import dataclass, replace
@@ -54,19 +55,25 @@ class ChannelEstimator:
     def __init__(self, values: Array, known: Array, noise: Array, timing: Timing) -> None:
         """`values` is [frame, antenna, symbol, subcarrier], `known` has no antennas, and `noise` only those."""
         self._noise, self._timing, plan = noise, timing, timing.plan
+        self._has_comb = plan.frame.pilots == "comb"
         training = values[:, :, _TRAINING] * known[:, None, _TRAINING].conj()
         pilots = values[:, :, _PAYLOAD, plan.pilots] * known[:, None, _PAYLOAD, plan.pilots].conj()
 
         elapsed = (plan.windows - plan.windows[_TRAINING].mean()) / plan.frame.symbol_length
-        evenly_spaced = np.concatenate([training[:, :, 1:, plan.pilots], pilots], axis=2)
-        carrier, clock = residual_drift(evenly_spaced.reshape(-1, *evenly_spaced.shape[2:]), plan.used[plan.pilots])
+        # Without a comb, the drift that the synchroniser leaves is followed as part of the channel's motion.
+        carrier = clock = 0.0
+        if self._has_comb:
+            evenly_spaced = np.concatenate([training[:, :, 1:, plan.pilots], pilots], axis=2)
+            series = evenly_spaced.reshape(-1, *evenly_spaced.shape[2:])
+            carrier, clock = residual_drift(series, plan.used[plan.pilots])
         # [symbol]: the phase that the remaining carrier offset adds, in radians.
         self.carrier_phases: Array = 2 * np.pi * carrier * elapsed
         # [symbol, subcarrier]: that and the remaining clock offset, as a factor.
         self.drift = phasor(elapsed[:, None] * (carrier + clock * plan.used))
         undrift, one = self.drift.conj(), np.ones((1, 1, 1, 1), np.float32)
         self._training = PilotObservation(_TRAINING, slice(None), training * undrift[_TRAINING], one)
-        self._pilots = PilotObservation(_PAYLOAD, plan.pilots, pilots * undrift[_PAYLOAD, plan.pilots], one)
+        weights = one if self._has_comb else one * plan.is_pilot[:, plan.pilots]
+        self._pilots = PilotObservation(_PAYLOAD, plan.pilots, pilots * undrift[_PAYLOAD, plan.pilots], weights)
         self.without_drift: Array = values * undrift
         self._turns_a_frame = (carrier + clock * plan.used) * plan.frame.length / plan.frame.symbol_length
         self._moving: MovingChannel | None = None
@@ -76,13 +83,18 @@ class ChannelEstimator:
         observations, pilots = [self._training, self._pilots], self._timing.plan.pilots
         phases = self._common_phases(observations, first[:, :, None])
         seen = np.concatenate([self._training.products[..., pilots], self._pilots.products], axis=2)
-        if moves(seen * _unturning(phases), first[..., pilots]):
+        if not self._has_comb or moves(seen * _unturning(phases), first[..., pilots]):
             return self._following(observations, self._first_motion(observations, phases))
         return self._with_distortion(ChannelEstimate(self._response([self._training], phases), phases))
 
     def from_data(self, earlier: ChannelEstimate, means: Array, weights: Array) -> ChannelEstimate:
-        """With the data as further pilots: their expected values and weights, [frame, payload symbol, subcarrier]."""
-        data = self._timing.plan.data
+        """With the data as further pilots: their expected values and weights, both [frame, data point]."""
+        plan, data = self._timing.plan, self._timing.plan.data
+        is_data, shape = ~plan.is_pilot[:, data], (len(means), -1, data.size)
+        if not is_data.all():
+            nearest = plan.last_data_point[_PAYLOAD, data]
+            means, weights = means[:, nearest], weights[:, nearest] * is_data
+        means, weights = means.reshape(shape), weights.reshape(shape)
         products = self.without_drift[:, :, _PAYLOAD].take(data, axis=-1) * (weights * means.conj())[:, None]
         decoded = PilotObservation(_PAYLOAD, data, products, (weights * power(means))[:, None])
         observations = [self._training, self._pilots, decoded]
@@ -95,7 +107,8 @@ class ChannelEstimator:
         products, weights = np.zeros_like(self.without_drift), np.zeros(self.without_drift.shape, np.float32)
         for each in observations:
             place = ..., each.symbols, each.subcarriers
-            products[place], weights[place] = each.products, each.weights
+            products[place] += each.products
+            weights[place] += each.weights
         return products, weights
 
     def _first_motion(self, observations: list[PilotObservation], phases: Array) -> Motion:
@@ -141,11 +154,11 @@ class ChannelEstimator:
         )
 
     def _with_distortion(self, estimate: ChannelEstimate) -> ChannelEstimate:
-        errors = self._pilots.products * _unturning(estimate.phases[:, _PAYLOAD]) - _at(
-            estimate.responses, self._pilots
-        )
-        noise = float(self._noise[:, self._timing.plan.pilots].mean())
-        return replace(estimate, distortion=max(0.0, mean_power(errors) - noise))
+        known = self._pilots if self._pilots.products.size else self._training
+        errors = known.products * _unturning(estimate.phases[:, known.symbols])
+        errors -= _at(estimate.responses, known) * known.weights
+        noise = float(self._noise[:, known.subcarriers].mean())
+        return replace(estimate, distortion=max(0.0, mean_power(errors) / float(known.weights.mean()) - noise))
 
 
 def _unturning(phases: Array) -> Array:

@@ -48,6 +48,7 @@ def headers(request: CodedFrames | Sounding | UplinkFrame) -> Array:
             [request.users, request.pilot_symbols, request.reference_ratio, request.all_subcarriers],
         )
     frame = request.frame
+    content += [] if frame.pilots == "comb" else [frame.pilots.encode()]
     numbers += [
         frame.payload_symbols,
         frame.backoff_db,
@@ -60,7 +61,7 @@ def headers(request: CodedFrames | Sounding | UplinkFrame) -> Array:
 
 def frame_pilots(request: CodedFrames) -> Array:
     """[frame, payload symbol, pilot]. Random, so that they make no spectral lines."""
-    shape = (request.count, request.frame.payload_symbols, numerology(request.frame).pilots.size)
+    shape = (request.count, request.frame.payload_symbols, int(numerology(request.frame).is_pilot[0].sum()))
     return streams.qpsk(shape, request.seed, "pilots")
 
 
@@ -69,7 +70,7 @@ def known_symbols(request: CodedFrames) -> Array:
     plan = numerology(request.frame)
     known = np.zeros((request.count, *plan.is_data.shape), np.complex64)
     known[:, :2], known[:, 2:TRAINING_SYMBOLS] = plan.long_training, headers(request)
-    known[:, TRAINING_SYMBOLS:, plan.pilots] = frame_pilots(request)
+    known[:, TRAINING_SYMBOLS:][:, plan.is_pilot] = frame_pilots(request).reshape(request.count, -1)
     return known
 
 
@@ -108,7 +109,7 @@ def frames_of(spectra: Any, plan: Numerology) -> Any:
 def coded_frames(request: CodedFrames, values: Array) -> Array:
     """[frame, 1, radio sample] with these values [frame, ...] at the data places, and each subcarrier at power 1."""
     plan, grid = numerology(request.frame), known_symbols(request)
-    grid[:, TRAINING_SYMBOLS:, plan.data] = values.reshape(request.count, -1, plan.data.size)
+    grid.reshape(request.count, -1)[:, plan.data_places] = values.reshape(request.count, -1)
     return np.asarray(frames_of(plan.spread(grid[:, None, TRAINING_SYMBOLS - HEADER_SYMBOLS :]), plan))
 
 

@@ -77,6 +77,9 @@ class Grid:
             lambda each: torch.tensor(each, device=device) if isinstance(each, np.ndarray) else each.to(device)
         )
 
+    def fields_read(self) -> list[str]:
+        return [name for name, value in vars(self).items() if not callable(value)]
+
     def replace(self, **changes: Any) -> "Grid":
         return type(self)(**vars(self) | changes)
 

@@ -54,18 +54,34 @@ def moves(pilots: Array, response: Array) -> bool:
 
 
 @cache
-def _over_time(plan: Numerology, doppler: float, frames: int) -> tuple[Array, Array]:
+def _over_time(plan: Numerology, doppler: float, frames: int, symbols: tuple[int, ...]) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors [frame and symbol, eigenvalue] of so many frames in a row."""
-    times = (np.arange(frames)[:, None] + plan.windows / plan.frame.length).ravel()
+    times = (np.arange(frames)[:, None] + plan.windows[list(symbols)] / plan.frame.length).ravel()
     values, vectors = np.linalg.eigh(special.j0(2 * np.pi * doppler * (times[:, None] - times)))
     return values[::-1][: 2 * _MOST_OVER_TIME].clip(0), vectors[:, ::-1][:, : 2 * _MOST_OVER_TIME].copy()
 
 
-def _log_likelihood(series: Array, plan: Numerology, doppler: float) -> float:
-    """Of [series, symbol] from one frame or two, in noise of power 1, up to a constant."""
-    values, vectors = _over_time(plan, doppler, series.shape[1] // plan.windows.size)
-    snrs = values * max(float(power(series).mean()) - 1, 1e-3)
-    return float((power(series @ vectors) * snrs / (1 + snrs) - np.log1p(snrs)).sum())
+@cache
+def _pilot_series(plan: Numerology) -> dict[tuple[int, ...], list[int]]:
+    """The subcarriers that show the most of the motion, by the symbols in which they are known."""
+    series: dict[tuple[int, ...], list[int]] = {}
+    for subcarrier in plan.pilots if plan.pilots.size else plan.data:
+        series.setdefault(tuple(np.flatnonzero(~plan.is_data[:, subcarrier]).tolist()), []).append(subcarrier)
+    return series
+
+
+def _log_likelihoods(looks: Array, plan: Numerology) -> Array:
+    """[Doppler shift], of [series, frame in a row, symbol, subcarrier] in noise of power 1, up to a constant."""
+    known = {symbols: looks[..., its][:, :, symbols] for symbols, its in _pilot_series(plan).items()}
+    snr, totals = max(float(np.mean([power(each).mean() for each in known.values()])) - 1, 1e-3), 0 * _DOPPLERS
+    for symbols, each in known.items():
+        series = np.moveaxis(each, -1, 0).reshape(-1, looks.shape[1] * len(symbols))
+        covariance = (series.T @ series.conj()).real
+        for index, doppler in enumerate(_DOPPLERS):
+            values, vectors = _over_time(plan, doppler, looks.shape[1], symbols)
+            seen, snrs = np.vecdot(vectors.T, vectors.T @ covariance), values * snr
+            totals[index] += seen @ (snrs / (1 + snrs)) - len(series) * np.log1p(snrs).sum()
+    return totals
 
 
 def _over_frequency(training: Array, noise: float, timing: Timing) -> Array:
@@ -90,8 +106,8 @@ class MovingChannel:
         """`turns_a_frame` [used subcarrier] is the drift that has been taken out of each frame by itself."""
         plan = timing.plan
         # Distortion is noise to the estimate too. Second differences show both, and hardly any motion.
-        scatter = power(np.diff(products[:, :, 1:, plan.pilots], 2, axis=2)).mean(axis=(0, 2, 3)) / 6
-        noise = noise + (scatter - noise[:, plan.pilots].mean(axis=1)).clip(0)[:, None]
+        scatter = power(np.diff(products[:, :, 1:TRAINING_SYMBOLS], 2, axis=2)).mean(axis=(0, 2, 3)) / 6
+        noise = noise + (scatter - noise.mean(axis=1)).clip(0)[:, None]
         self._noise = noise[:, None]
         slots = np.rint((timing.starts - timing.starts.min()) / (plan.frame.length * timing.stretch)).astype(int)
         frame_in = np.full(slots.max() + 3, -1)
@@ -100,15 +116,11 @@ class MovingChannel:
         self._neighbours = frame_in[slots[:, None] + 1 + _PLACES]
         self._onward = phasor(-np.outer(_PLACES, turns_a_frame))
 
-        pilots = (products[..., plan.pilots] / np.sqrt(self._noise[..., plan.pilots])).swapaxes(2, 3)
         first = np.flatnonzero(self._neighbours[:, 2] >= 0)[:_LEARNING_FRAMES]
-        onward = pilots[self._neighbours[first, 2]] * self._onward[2, plan.pilots, None]
-        pairs = np.concatenate([pilots[first], onward], axis=-1).reshape(-1, 2 * plan.windows.size)
-        apart = (pairs if first.size else pilots[:_LEARNING_FRAMES]).reshape(-1, plan.windows.size)
-        fits = [
-            [_log_likelihood(series, plan, each) if series.size else -np.inf for each in _DOPPLERS]
-            for series in (apart, pairs)
-        ]
+        runs = [products[first], products[self._neighbours[first, 2]] * self._onward[2]]
+        looks = np.stack(runs if first.size else [products[:_LEARNING_FRAMES]], axis=2) / np.sqrt(self._noise[:, None])
+        # Each frame by itself, and then each with the next.
+        fits = [_log_likelihoods(looks.reshape(-1, run, *looks.shape[3:]), plan) for run in (1, 2)[: looks.shape[2]]]
         is_continuous, best = np.unravel_index(np.argmax(fits), np.shape(fits))
         # Phase noise, or a channel that jumps, leaves nothing to learn from the neighbours.
         if not is_continuous:
@@ -116,7 +128,7 @@ class MovingChannel:
         self.doppler = float(_DOPPLERS[best] / plan.frame.length)
 
         self._training, self._timing = products[:_LEARNING_FRAMES, :, :TRAINING_SYMBOLS].mean(axis=2), timing
-        self._correlation = _over_time(plan, _DOPPLERS[best], len(_PLACES))
+        self._correlation = _over_time(plan, _DOPPLERS[best], len(_PLACES), tuple(range(plan.windows.size)))
 
     @cached_property
     def _bases(self) -> tuple[Array, Array]:

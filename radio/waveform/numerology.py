@@ -26,6 +26,15 @@ def _around_dc(edge: int, step: int = 1) -> Array:
     return np.asarray(numbers[numbers != 0])
 
 
+def _pilot_pattern(frame: FrameFormat, used: Array) -> Array:
+    symbols = np.arange(frame.payload_symbols)[:, None]
+    if frame.pilots == "scattered":
+        # A stride of 5 visits every subcarrier once in 13 symbols, and fills the widest gap first.
+        return np.asarray((np.arange(used.size) - 5 * symbols) % 13 == 0)
+    numbers = np.arange(7, used[-1], 13 if frame.fft_size > 64 else 14) if frame.pilots == "comb" else []
+    return np.tile(np.isin(np.abs(used), numbers), symbols.shape)
+
+
 class Numerology:
     """Subcarriers are numbered from -fft_size/2, so a number is also an index into an FFT's output."""
 
@@ -33,10 +42,10 @@ class Numerology:
         size, stretch = frame.fft_size, frame.fft_size // 64
         self.frame = frame
         self.used = _around_dc(26 * stretch)
-        pilot_numbers = np.arange(7, 26 * stretch, 13 if stretch > 1 else 14)
-        is_pilot = np.isin(np.abs(self.used), pilot_numbers)
-        # Positions within `used`.
-        self.pilots, self.data = np.flatnonzero(is_pilot), np.flatnonzero(~is_pilot)
+        # [payload symbol, used subcarrier]
+        self.is_pilot = _pilot_pattern(frame, self.used)
+        # The positions within `used` that ever carry a pilot, and those that ever carry data.
+        self.pilots, self.data = np.flatnonzero(self.is_pilot.any(axis=0)), np.flatnonzero(~self.is_pilot.all(axis=0))
         self.amplitude = float(10 ** (-frame.backoff_db / 20) * np.sqrt(size / self.used.size))
 
         random_signs = 1 - 2 * streams.bits(self.used.shape, "long training").astype(np.float32)
@@ -62,7 +71,7 @@ class Numerology:
         self.idle_windows = frame.length - frame.prefix // 4 - size * np.array([2, 1])
 
         # [symbol, used subcarrier], and the same places counted through that grid, in the order that they are filled.
-        self.is_data = (np.arange(self.windows.size) >= TRAINING_SYMBOLS)[:, None] & ~is_pilot
+        self.is_data = np.pad(~self.is_pilot, [(TRAINING_SYMBOLS, 0), (0, 0)])
         self.data_places = np.flatnonzero(self.is_data)
         # For each place, the number of the data point there, or of the last one before it.
         self.last_data_point = np.maximum(self.is_data.cumsum().reshape(self.is_data.shape) - 1, 0)

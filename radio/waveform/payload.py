@@ -27,13 +27,10 @@ class BlockLayout:
         self.by_symbol = np.minimum(places, code.length - 1).ravel(), (places < code.length).astype(np.float32)
         self.by_codeword: Array = np.argsort(places.ravel())[: code.length]
 
-    def blocks_per_frame(self, frame: FrameFormat) -> int:
-        return frame.data_points // self.symbols
-
-    def split(self, values: Array) -> Array:
-        """[frame, data point] to [block, symbol], without the points after a frame's last block."""
-        used = values.shape[1] // self.symbols * self.symbols
-        return values[:, :used].reshape(-1, self.symbols)
+    def blocks_in(self, frame: FrameFormat, count: int = 1) -> int:
+        """In a request of so many frames."""
+        span = frame.span(count)
+        return count // span * (span * frame.data_points // self.symbols)
 
     def random_bits(self, blocks: int, seed: int) -> Array:
         """[block, slot]. The first k of each block are its information, or scramble the user's."""
@@ -68,7 +65,7 @@ def _to_labels(bits: Array) -> Array:
 @dataclass(frozen=True)
 class Payload:
     information: Array
-    """[frame, block, k]"""
+    """[frame, block, k]. Where codewords run across frames, the first axis has one entry for all of them."""
     labels: Array
     """[frame, data point]"""
     symbols: Array
@@ -77,13 +74,13 @@ class Payload:
 
 def payload_of(request: CodedFrames) -> Payload:
     layout = block_layout(request.code, request.bits_per_symbol)
-    blocks = layout.blocks_per_frame(request.frame)
-    information, labels = layout.draw(request.count * blocks, request.seed, request.data)
-    spare = request.frame.data_points - blocks * layout.symbols
-    filler = streams.bits((request.count, spare, request.bits_per_symbol), request.seed, "filler")
-    labels = np.concatenate([labels.reshape(request.count, -1), _to_labels(filler)], axis=1)
+    blocks, spans = layout.blocks_in(request.frame, request.count), request.count // request.frame.span(request.count)
+    information, labels = layout.draw(blocks, request.seed, request.data)
+    spare = (request.count * request.frame.data_points - labels.size) // spans
+    filler = streams.bits((spans, spare, request.bits_per_symbol), request.seed, "filler")
+    labels = np.concatenate([labels.reshape(spans, -1), _to_labels(filler)], axis=1).reshape(request.count, -1)
     symbols = explored(request.constellation.take(labels), request)
-    return Payload(information.reshape(request.count, blocks, -1), labels, symbols)
+    return Payload(information.reshape(spans, blocks // spans, -1), labels, symbols)
 
 
 def exploration_noise(request: CodedFrames) -> Array:

@@ -13,8 +13,10 @@ from testbed.radio.waveform.estimation import ChannelEstimate, ChannelEstimator
 from testbed.radio.waveform.framing import known_symbols
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.levels import Levels
+from testbed.radio.waveform.numerology import TRAINING_SYMBOLS
 from testbed.radio.waveform.signals import mean_power, phasor, power_of
 from testbed.radio.waveform.synchronisation import Timing
+from testbed.radio.waveform.tracking import blind_phases
 
 # A subcarrier this far below the noise carries nothing; the bound keeps arithmetic finite.
 MAX_NOISE_LEVEL = 1e4
@@ -72,7 +74,8 @@ class Reception:
         found, estimator, plan = self.found, self.estimator, self.timing.plan
         response, motion = self.estimate.responses, self.estimate.motion
         turn = phasor(self.estimate.phases / (2 * np.pi))[:, None, :, None]
-        distortion = self.estimate.distortion / (mean_power(response[..., plan.pilots]) + 1e-30)
+        measured_on = response[..., plan.pilots] if plan.pilots.size else response
+        distortion = self.estimate.distortion / (mean_power(measured_on) + 1e-30)
         errors = found.noise[:, None] + (motion.errors if motion else 0)
         symbols, noise = combine_antennas(estimator.without_drift, response, errors, distortion)
         symbols *= turn.conj()
@@ -94,10 +97,8 @@ class Reception:
         A belief must not rest on its own received symbol, or it would only confirm the old estimate.
         """
         # What the decoder does not know of a symbol is noise to the estimate.
-        weights, shape = 1 / (1 + variances / self.noise), (len(means), -1, self.timing.plan.data.size)
-        return replace(
-            self, estimate=self.estimator.from_data(self.estimate, means.reshape(shape), weights.reshape(shape))
-        )
+        weights = 1 / (1 + variances / self.noise)
+        return replace(self, estimate=self.estimator.from_data(self.estimate, means, weights))
 
     def aligned_samples(self) -> Array:
         """[frame, sample] of the first antenna on the transmitter's time axis, for channel models to learn from.
@@ -116,7 +117,15 @@ class Reception:
 def equalise(found: FoundFrames) -> Reception:
     known = known_symbols(found.request)[found.indices]
     estimator = ChannelEstimator(found.values(), known, found.noise, found.timing)
-    return Reception(found, known, estimator, estimator.from_pilots())
+    reception = Reception(found, known, estimator, estimator.from_pilots())
+    if found.request.frame.pilots != "none" or not found.request.mapper_is_table:
+        return reception
+    grid, phases = reception.grid, reception.estimate.phases.copy()
+    symbols, noise = (each[:, 0, TRAINING_SYMBOLS:] for each in (grid.equalised, grid.equalised_noise))
+    phases[:, TRAINING_SYMBOLS:] += blind_phases(
+        symbols, noise + found.request.exploration_std**2, found.request.constellation
+    )
+    return replace(reception, estimate=replace(reception.estimate, phases=phases))
 
 
 def receive(samples: Array, request: CodedFrames) -> Reception | None:

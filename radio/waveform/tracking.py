@@ -9,6 +9,8 @@ from testbed.radio.waveform.signals import phasor, power
 
 # Phase variances a symbol, in square radians, among which the likeliest is taken.
 _WANDER_CHOICES = np.geomspace(1e-7, 0.3, 14)
+# The phases, in radians, among which each symbol's is sought where no pilot shows it.
+_BLIND_PHASES = np.linspace(-1.8, 1.8, 49, dtype=np.float32)
 
 
 def residual_drift(products: Array, subcarriers: Array) -> tuple[float, float]:
@@ -42,6 +44,40 @@ def smooth_phase(correlations: Array, strengths: Array) -> Array:
     correlations, strengths = correlations.astype(np.complex128), strengths.astype(np.float64) + 1e-9
     misfits = [_kalman_smoother(correlations[:64], strengths[:64], wander)[1] for wander in _WANDER_CHOICES]
     return _kalman_smoother(correlations, strengths, _WANDER_CHOICES[np.argmin(misfits)])[0]
+
+
+def blind_phases(symbols: Array, noise: Array, points: Array) -> Array:
+    """The common phase [frame, symbol] of equalised data [frame, symbol, subcarrier], from the constellation alone.
+
+    It is a random walk from 0, whose speed is learned. The forward-backward algorithm gives its mean.
+    """
+    turned = (phasor(_BLIND_PHASES / (2 * np.pi))[:, None] * points).ravel()
+    terms = np.stack([2 * turned.real, 2 * turned.imag, -power(turned)], axis=1)
+    scores = np.empty((*symbols.shape[:2], _BLIND_PHASES.size))
+    # A phase between two of the choices must not look like a misfit.
+    for frame, (seen, level) in enumerate(zip(symbols, noise + np.diff(_BLIND_PHASES)[0] ** 2 / 4, strict=True)):
+        features = np.stack([seen.real, seen.imag, np.ones_like(level)]) / level
+        exponents = terms @ features.reshape(3, -1) - (power(seen) / level).ravel()
+        likelihoods = np.exp(exponents.clip(-60)).reshape(_BLIND_PHASES.size, points.size, *seen.shape).sum(axis=1)
+        scores[frame] = np.log(likelihoods).sum(axis=-1).T
+    evidence = np.exp(scores - scores.max(axis=-1, keepdims=True)) + 1e-12
+    return max((_forward_backward(evidence, wander) for wander in _WANDER_CHOICES[6:-2]), key=lambda each: each[1])[0]
+
+
+def _forward_backward(evidence: Array, wander: float) -> tuple[Array, float]:
+    """Mean phases and the log-likelihood, for evidence [frame, symbol, phase]."""
+    moves = np.exp(-(np.subtract.outer(_BLIND_PHASES, _BLIND_PHASES, dtype=float) ** 2) / (2 * wander))
+    moves /= moves.sum(axis=1, keepdims=True)
+    beliefs, belief, fit = np.empty_like(evidence), np.eye(len(moves))[len(moves) // 2], 0.0
+    for symbol in range(evidence.shape[1]):
+        belief = belief @ moves * evidence[:, symbol]
+        fit += np.log(total := belief.sum(axis=1, keepdims=True)).sum()
+        beliefs[:, symbol] = belief = belief / total
+    later = np.ones_like(belief)
+    for symbol in range(evidence.shape[1] - 1, 0, -1):
+        later = (later * evidence[:, symbol]) @ moves.T
+        beliefs[:, symbol - 1] *= (later := later / later.max(axis=1, keepdims=True))
+    return beliefs @ _BLIND_PHASES / beliefs.sum(axis=-1), fit
 
 
 @compiled

@@ -45,6 +45,9 @@ class OutputSettings(Schema):
 class Config(Schema):
     seed: Seed = 0
     """Draws payloads, initial weights and the simulator's channel and noise."""
+    workers: int | None = Field(None, ge=1, le=1024)
+    """Processes that count errors, and that train the built-in setups on the simulator. By default there is one for
+    each core, or OMP_NUM_THREADS of them, but code of your own stays in one process. Results do not depend on it."""
     radio: RadioSettings = RadioSettings()
     sim: SimSettings = SimSettings()
     frame: FrameFormat = FrameFormat()
@@ -82,6 +85,11 @@ class Config(Schema):
             )
         if self.compare.aclr_db is not None and self.compare.sweep == "gain":
             raise ValueError('compare.sweep = "gain" would undo the drives that compare.aclr_db finds; remove one')
+        if self.frame.pilots == "none" and self.training.decoder_iterations:
+            raise ValueError(
+                'with frame.pilots = "none", codewords run across frames, and a batch of frames holds none whole; '
+                "set training.decoder_iterations = 0"
+            )
         sides: dict[str, Sequence[FrontEndSettings]] = {
             "transmitter": self.radio.transmitters,
             "receiver": self.radio.receivers,
@@ -105,6 +113,11 @@ class Config(Schema):
     def given(self) -> dict[str, Any]:
         """The dotted keys that were set, with their values."""
         return dict(self._given)
+
+    @property
+    def simulates_here(self) -> bool:
+        """Whether a capture is a function of these settings and its request, which any process can compute."""
+        return self.radio.is_simulated and not self.link.address
 
     @property
     def design(self) -> Design:

@@ -73,6 +73,10 @@ class Bench:
         other.station = self.station
         return other
 
+    def keeps(self, turn: int) -> bool:
+        """Whether the capture of this turn at a point of a curve is stored."""
+        return turn == 0 or self.config.output.keep_captures == "all"
+
     def seed(self, *keys: Key) -> int:
         """Different keys give unrelated seeds, which is what keeps training and evaluation apart."""
         return derive_seed(self.config.seed, *keys)

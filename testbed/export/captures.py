@@ -54,17 +54,19 @@ def _sent_arrays(request: Request, framing: CodedFrames | Sounding | UplinkFrame
         is_pilot = np.arange(grid.shape[1]) < request.pilot_symbols
         arrays |= {"grid": plan.spread(grid), "is_pilot": is_pilot, "bits": bits.astype(np.uint8)}
     if isinstance(request, CodedFrames):
+        numbers, shape = np.broadcast_to(plan.used, plan.is_pilot.shape), (request.frame.payload_symbols, -1)
+        symbols = slice(None) if request.frame.pilots == "scattered" else 0
         arrays |= {
             "pilots": frame_pilots(request),
-            "data_subcarriers": plan.used[plan.data],
-            "pilot_subcarriers": plan.used[plan.pilots],
+            "data_subcarriers": numbers[~plan.is_pilot].reshape(shape)[symbols],
+            "pilot_subcarriers": numbers[plan.is_pilot].reshape(shape)[symbols],
         }
     if isinstance(framing, CodedFrames):
         payload, layout = payload_of(framing), block_layout(framing.code, framing.bits_per_symbol)
         codewords = layout.checks.encode(payload.information.reshape(-1, layout.checks.k))
         arrays |= {
             "bits": payload.information.astype(np.uint8),
-            "codewords": codewords.reshape(framing.count, -1, layout.checks.n).astype(np.uint8),
+            "codewords": codewords.reshape(len(payload.information), -1, layout.checks.n).astype(np.uint8),
             "interleaver": np.argsort(layout.bit_of_slot)[: layout.checks.n],
             "labels": payload.labels,
         }

@@ -35,4 +35,4 @@ class RadioSupport:
     def learned_channel(self, path: str) -> LearnedChannel:
         from testbed.run_files.weights import load_channel_model
 
-        return load_channel_model(path).sample_at_unit_gain
+        return load_channel_model(path)

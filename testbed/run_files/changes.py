@@ -11,7 +11,7 @@ from testbed.config.loading import flatten
 from testbed.run_files.fingerprints import CONSTELLATION_FILES, with_paths
 
 # A resumed run may sit on another machine.
-_FREE_TO_CHANGE = ("link.", "training.device", "output.checkpoint_s", "monitor.")
+_FREE_TO_CHANGE = ("link.", "workers", "training.device", "training.cuda_graphs", "output.checkpoint_s", "monitor.")
 _FREE_IN_A_CAMPAIGN = ("campaign.scheduler", "campaign.notes", "campaign.patience_s")
 
 

@@ -1,12 +1,14 @@
 """Progress: a bar on a terminal, an occasional line in a log, and a file in the run's folder for the monitor."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -24,10 +26,12 @@ _LOG_INTERVAL_S = 20.0
 _last_said: dict[str, float] = {}
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+# In a worker process, where its progress goes.
+_relay: Connection | None = None
 
 
 def say(message: str) -> None:
-    console.print(message)
+    _relay.send(message) if _relay else console.print(message)
 
 
 @dataclass(eq=False)
@@ -98,6 +102,45 @@ def reporting_to(folder: Path) -> Iterator[None]:
         reporter.join()
 
 
+def relay_to(connection: Connection) -> None:
+    """From now on, this worker process sends what it says and does to the process that has it `relayed`."""
+    global _relay
+    _relay, tasks = connection, list[Task]()
+    _tasks.set(tasks)
+
+    def report() -> None:
+        while True:
+            time.sleep(_REPORT_INTERVAL_S)
+            connection.send((os.getpid(), tasks.copy()))
+
+    threading.Thread(target=report, name="progress", daemon=True).start()
+
+
+@contextmanager
+def relayed(connection: Connection) -> Iterator[None]:
+    tasks, ended, mirrored = _tasks.get([]), threading.Event(), dict[int, list[Task]]()
+
+    def mirror(worker: int, current: list[Task]) -> None:
+        tasks.extend(current)
+        for task in mirrored.get(worker, []):
+            tasks.remove(task)
+        mirrored[worker] = current
+
+    def listen() -> None:
+        while not ended.is_set() or connection.poll():
+            if connection.poll(0.05):
+                say(message) if isinstance(message := connection.recv(), str) else mirror(*message)
+        for worker in list(mirrored):
+            mirror(worker, [])
+
+    (listener := threading.Thread(target=listen, name="workers' progress", daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        listener.join()
+
+
 def track(items: Sequence[Item], description: str) -> Iterator[Item]:
     # A resumed loop's range starts where the last one stopped.
     first = items.start if isinstance(items, range) else 0
@@ -108,7 +151,7 @@ def track(items: Sequence[Item], description: str) -> Iterator[Item]:
 
 
 def _shown(items: Sequence[Item], description: str) -> Iterator[Item]:
-    if console.is_terminal:
+    if console.is_terminal and not _relay:
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),

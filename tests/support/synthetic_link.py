@@ -1,5 +1,7 @@
 """Links whose block error rates are known exactly, behind the sweep's own interface."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
@@ -9,6 +11,7 @@ from testbed.config.compare import CompareSettings
 from testbed.experiments.counting.error_counting import Effort, Outcome
 from testbed.experiments.counting.error_curves import summarise
 from testbed.experiments.counting.sweep import Sweep
+from testbed.experiments.counting.turns import Counted
 from testbed.radio.waveform.levels import Levels
 
 BLOCKS_PER_FRAME = 4
@@ -40,18 +43,20 @@ class SyntheticLink:
         effort, rng = Effort(CompareSettings(**settings), self.unit, BLOCKS_PER_FRAME), np.random.default_rng(seed)
         shape = (effort.frames, BLOCKS_PER_FRAME)
 
-        def trial(snr_db, turn, tallies):
+        def count(snr_db, next_turns, _):
+            turn, counted = min(next_turns.values()), {}
             draws = {"block": 0, "frame": effort.frames, "capture": 1}[self.unit]
             gains = rng.gamma(2, 0.5, (draws, 1)) if draws else np.ones((1, 1))
             rng_shared = np.random.default_rng([seed, turn, int(abs(snr_db) * 1e3)])
             shared, floor = rng_shared.standard_normal(shape), rng_shared.random(shape) < self.floor
-            for name, tally in tallies.items():
+            for name in (name for name, its in next_turns.items() if its == turn):
                 luck_db = _WATERFALL_DB * (0.96 * shared + 0.28 * rng.standard_normal(shape))
                 failed = snr_db + 10 * np.log10(gains) + luck_db < self.thresholds_db[name]
                 failed |= floor | (snr_db >= self.overdriven_from_db)
-                tally.count(Outcome(40 * failed, 648, 0), Levels(gains.mean() * 10 ** (snr_db / 10), 1.0))
+                counted[name] = Counted(Outcome(40 * failed, 648, 0), Levels(gains.mean() * 10 ** (snr_db / 10), 1.0))
+            return counted
 
-        sweep, names = Sweep(trial, effort, lambda _, count: count()), list(self.thresholds_db)
+        sweep, names = Sweep(SimpleNamespace(count=count), effort, lambda _, compute: compute()), list(self.thresholds_db)
         points = effort.settings.snr_db
         curves = sweep.at_points(names, points) if points else sweep.to_crossings(names, start_db, 40.0)
         return summarise(curves, effort, seed)

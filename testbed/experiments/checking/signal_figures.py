@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from testbed.captures.request import CodedFrames
+from testbed.captures.request import CodedFrames, UplinkFrame
 from testbed.radio.waveform.emissions import Emissions, emissions_of, papr_db
 from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.payload import block_layout
@@ -16,10 +16,15 @@ from testbed.radio.waveform.signals import decibels, power
 _MAX_RIPPLE_DB = 1.5
 
 
-def goodput_bps(request: CodedFrames, sample_rate_hz: float) -> float:
+def goodput_bps(request: CodedFrames | UplinkFrame, sample_rate_hz: float) -> float:
     """Information bits a second while no block fails. Preamble, header, pilots and silence all take their time."""
-    blocks = block_layout(request.code, request.bits_per_symbol).blocks_per_frame(request.frame)
-    return blocks * request.code.information_bits * sample_rate_hz / request.frame.radio_length
+    layout = block_layout(request.code, request.bits_per_symbol)
+    blocks = (
+        layout.blocks_in(request.data_frame, request.users)
+        if isinstance(request, UplinkFrame)
+        else layout.blocks_in(request.frame, request.count)
+    )
+    return blocks * request.code.information_bits * sample_rate_hz / (request.count * request.frame.radio_length)
 
 
 def has_multipath(receptions: Sequence[Reception]) -> bool:

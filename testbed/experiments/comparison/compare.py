@@ -2,33 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from testbed.captures.errors import ConfigError, RadioError
 from testbed.config.schema import Config
-from testbed.experiments.bench import Bench, Inputs, PlannedRequest, with_noise
+from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
 from testbed.experiments.comparison import contenders, link_levels
-from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, gain_backoff_for, measure_link
-from testbed.experiments.comparison.signals import by_signal, limit_problems, measure_signals, signal_captures
-from testbed.experiments.counting.error_counting import Effort, Tally, Unit
+from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, measure_link
+from testbed.experiments.comparison.signals import limit_problems, measure_signals, signal_captures
+from testbed.experiments.comparison.trial import Comparison
+from testbed.experiments.counting.error_counting import Tally, Unit
 from testbed.experiments.counting.error_curves import curve_problems, summarise
-from testbed.experiments.counting.sweep import Sweep, Trial
-from testbed.experiments.counting.transceiving import outcomes_of
+from testbed.experiments.counting.sweep import Sweep
+from testbed.experiments.counting.turns import Turns
 from testbed.experiments.drives import planned_searches, within_limit
 from testbed.experiments.frames import NO_FRAMES, qam_frames
 from testbed.experiments.training import train
+from testbed.experiments.workers import worker_count
 from testbed.models.amplifier.drive_search import PROBE_FRAMES
-from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, setup_for
 from testbed.models.decoding.counting import DECODERS
 from testbed.models.threshold import threshold_snr_db
 from testbed.models.transceiver.chain import Transceiver
 from testbed.radio.waveform.emissions import OVERSAMPLING
-from testbed.radio.waveform.levels import Levels, levels_of, levels_without_frames
-from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import decibels
 
 # A default curve takes as many points as it needs. These are typical, as is their work in full counts.
@@ -52,7 +51,7 @@ def run(bench: Bench) -> dict[str, Any]:
             f"compare.snr_db asks for {highest:g} dB, but the link has {link.levels.snr_db:.1f} dB. "
             "Remove the higher points, or improve the link."
         )
-    trained = {name: contenders.obtain(bench, name) for name in config.compare.setups}
+    trained = contenders.obtain_all(bench)
     transceivers = {name: transceiver for name, (transceiver, _) in trained.items()}
     results = evaluate(bench, transceivers)
     return results | {
@@ -72,12 +71,16 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
     signals = measure_signals(bench, transceivers, effort.frames)
     # Under a limit, each setup has its own signal level against the link's one noise.
     own = {name: replace(levels, signal=each.level) for name, each in signals.items() if bench.limit}
-    sweep = Sweep(_trial(bench, transceivers, link, occasion, effort, own), effort, bench.folder.once)
-    if settings.snr_db:
-        curves = sweep.at_points(names, settings.snr_db)
-    else:
-        start_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code)
-        curves = sweep.to_crossings(names, start_db, max(each.snr_db for each in [*own.values()] or [levels]))
+    # A process that uses a GPU cannot hand it on to a copy of itself.
+    on_gpu, is_own = any(each.on_gpu for each in transceivers.values()), not set(names) <= set(BUILT_IN)
+    trial = Comparison(bench, transceivers, link, occasion, effort.frames, own)
+    with Turns(trial, 1 if on_gpu else worker_count(config, is_own), not bench.keeps(1)) as turns:
+        sweep = Sweep(turns, effort, bench.folder.once)
+        if settings.snr_db:
+            curves = sweep.at_points(names, settings.snr_db)
+        else:
+            start_db = threshold_snr_db(config.autoencoder.bits_per_symbol, config.code)
+            curves = sweep.to_crossings(names, start_db, max(each.snr_db for each in [*own.values()] or [levels]))
     curves, is_distorted = {name: curves[name] for name in names}, levels.distortion > _LEAST_DISTORTION * levels.noise
     snrs_db = {
         name: levels.snr_db if settings.sweep == "gain" else decibels(_mean_signal(curve) / levels.noise)
@@ -131,9 +134,8 @@ def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]
     count = (points or _TYPICAL_FULL_COUNTS) * effort.captures
     stored = count if config.output.keep_captures == "all" else min(points or _TYPICAL_POINTS, count)
     # Setups that send Gray QAM share their captures.
-    for sends in {
-        "qam" if SETUPS[name].sends == "qam" else name: SETUPS[name].sends for name in settings.setups
-    }.values():
+    signals = {name: setup_for(name, config.design).sends for name in settings.setups}
+    for sends in {"qam" if sends == "qam" else name: sends for name, sends in signals.items()}.values():
         total = count + signal_captures(config)
         yield PlannedRequest(qam_frames(config, effort.frames), total, total - stored, sends == "samples")
     rounds = (1 + _trains(config) + (settings.sweep == "gain")) * link_levels.level_rounds(config, unit)
@@ -156,43 +158,3 @@ def _link(bench: Bench, occasion: str) -> LinkLevels:
     if (link := measure_link(within_limit(bench), occasion)) is None:
         raise RadioError(NO_FRAMES)
     return link
-
-
-def _trial(
-    bench: Bench,
-    transceivers: Mapping[str, Transceiver],
-    link: LinkLevels,
-    occasion: str,
-    effort: Effort,
-    own: Mapping[str, Levels],
-) -> Trial:
-    config, by_gain = bench.config, bench.config.compare.sweep == "gain"
-    backoff_for = cache(partial(gain_backoff_for, bench, occasion, link))
-
-    def trial(snr_db: float, turn: int, tallies: Mapping[str, Tally]) -> None:
-        backoff_db = backoff_for(snr_db) if by_gain else 0.0
-        # Setups that send the same signal share a capture. All share payloads and added noise, so
-        # differences are paired.
-        key, keep = ("evaluation", f"{snr_db:.3f}", turn), turn == 0 or config.output.keep_captures == "all"
-        turns, seed = by_signal(transceivers, tallies)[:: -1 if turn % 2 else 1], bench.seed(*key)
-        requests = [
-            bench.frames(transceivers[names[0]].modulator, effort.frames, seed, gain_backoff_db=backoff_db)
-            for names in turns
-        ]
-        kept_as = [f"evaluation/{snr_db:.3f}dB-{turn:05d}-{names[0]}" if keep else None for names in turns]
-        for names, request, capture in zip(
-            turns, requests, bench.measure_each(zip(requests, kept_as, strict=True)), strict=True
-        ):
-            added = 0.0 if by_gain else own.get(names[0], link.levels).noise_to_reach(snr_db)
-            reception = receive(with_noise(capture.samples, added, bench.seed("added noise", *key)), request)
-            outcomes = outcomes_of(reception, request, [transceivers[name] for name in names], config)
-            # A margin is a ratio of noise powers, so there the signal's level must not vary by measurement.
-            levels = own.get(names[0]) or (
-                levels_of(capture, reception) if reception else levels_without_frames(capture, link.levels)
-            )
-            gains = {"gain_backoff_db": backoff_db, "tx_gain_db": capture.settings.transmitters[0]["gain_db"][0]}
-            for name, outcome in zip(names, outcomes, strict=True):
-                tallies[name].count(outcome, replace(levels, noise=levels.noise + added))
-                tallies[name].conditions = gains
-
-    return trial

@@ -11,9 +11,11 @@ from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.drives import at_best_drive
 from testbed.experiments.training.checks import dry_run, named_setup
 from testbed.experiments.training.train import train_setup
+from testbed.experiments.workers import each_of, worker_count
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, register_setup
 from testbed.models.names import free_name
 from testbed.models.transceiver.chain import Transceiver
+from testbed.run_files.progress import track
 
 
 def _stored_weights(folder: Path, name: str) -> list[Path]:
@@ -90,8 +92,27 @@ def check(bench: Bench) -> None:
         dry_run(bench, name, info.receive_channels, _weights_of(bench, name))
 
 
-def obtain(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
-    if (path := _weights_of(bench, name)) is None:
+def obtain_all(bench: Bench) -> dict[str, tuple[Transceiver, dict[str, Any]]]:
+    """Each setup with its summary. On the simulator, the built-in ones train side by side, the slowest first."""
+    config, names = bench.config, bench.config.compare.setups
+    learned = [name for name in reversed(BUILT_IN) if name in names and SETUPS[name].trained_by]
+    apart = [name for name in learned if _weights_of(bench, name) is None] if config.simulates_here else []
+    if (workers := min(worker_count(config), len(apart))) < 2 or not _trains_on_cpu(config):
+        apart = []
+    with each_of(lambda name: train_setup(bench, name)[1], apart, workers) as trainings:
+        for training in track(trainings, "Setups trained") if apart else ():
+            training()
+    return {name: _obtain(bench, name, bench.folder.weights(name) if name in apart else None) for name in names}
+
+
+def _trains_on_cpu(config: Config) -> bool:
+    from testbed.models.torch_tools import choose_device
+
+    return choose_device(config.training.device).type == "cpu"
+
+
+def _obtain(bench: Bench, name: str, trained: Path | None) -> tuple[Transceiver, dict[str, Any]]:
+    if (path := trained or _weights_of(bench, name)) is None:
         return train_setup(bench, name)
     from testbed.experiments.training.learning import load_trained
     from testbed.run_files.weights import save_setup

@@ -42,7 +42,8 @@ class LinkLevels:
 
 def effort_for(config: Config, unit: Unit) -> Effort:
     layout = block_layout(config.code, config.autoencoder.bits_per_symbol)
-    return Effort(config.compare, unit, layout.blocks_per_frame(config.frame))
+    spanning = config.frame.data_points / layout.symbols
+    return Effort(config.compare, unit, spanning if config.frame.pilots == "none" else layout.blocks_in(config.frame))
 
 
 def level_rounds(config: Config, unit: Unit) -> int:

@@ -1,5 +1,6 @@
 """One setup's errors at one point of a curve, and how many of them are enough."""
 
+import itertools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -34,11 +35,14 @@ class Outcome:
     lost_frames: int
 
     @classmethod
-    def of(cls, sent: Array, indices: Array, bits: Array) -> "Outcome":
-        """`sent` is [frame, block, bit], and `bits` the same of the frames found. Lost ones have half wrong."""
-        wrong_bits = np.full(sent.shape[:2], sent.shape[2] // 2)
-        wrong_bits[indices] = np.count_nonzero(bits != sent[indices], axis=-1)
-        return cls(wrong_bits, sent.shape[2], len(sent) - indices.size)
+    def of(cls, sent: Array, indices: Array, bits: Array, frames: int | None = None) -> "Outcome":
+        """`sent` is [frame, block, bit], and `bits` the same of the frames found. Lost ones have half wrong.
+
+        Where codewords run across a number of `frames`, both have one row for all of them.
+        """
+        wrong_bits, rows = np.full(sent.shape[:2], sent.shape[2] // 2), indices if len(sent) > 1 else slice(len(bits))
+        wrong_bits[rows] = np.count_nonzero(bits != sent[rows], axis=-1)
+        return cls(wrong_bits, sent.shape[2], (frames or len(sent)) - indices.size)
 
 
 @dataclass
@@ -79,23 +83,30 @@ class Effort:
 
     settings: CompareSettings
     unit: Unit
-    blocks_per_frame: int
+    blocks_per_frame: float
+    """With a fraction where codewords run across frames."""
 
     @property
     def frames(self) -> int:
         """In a capture."""
         most = math.ceil((self.settings.blocks or _DEFAULT_UNITS) / self.blocks_per_frame / MIN_CAPTURES)
-        return min(self.settings.frames_per_capture, most, SHORT_CAPTURE_FRAMES if self.unit == "capture" else most)
+        # A short capture must not end with much of a codeword's room unused.
+        lengths = itertools.count(SHORT_CAPTURE_FRAMES)
+        short = next(count for count in lengths if self._blocks_in(count) > 0.99 * count * self.blocks_per_frame)
+        return min(self.settings.frames_per_capture, most, short if self.unit == "capture" else most)
+
+    def _blocks_in(self, frames: int) -> int:
+        return int(frames * self.blocks_per_frame + 1e-9)
 
     @property
     def burst(self) -> int:
         """The blocks in a unit of chance."""
-        return {"block": 1, "frame": self.blocks_per_frame, "capture": self.frames * self.blocks_per_frame}[self.unit]
+        return {"block": 1, "frame": self._blocks_in(1), "capture": self._blocks_in(self.frames)}[self.unit]
 
     @property
     def captures(self) -> int:
         """The most for one setup and point."""
-        return math.ceil((self.settings.blocks or _DEFAULT_UNITS * self.burst) / (self.frames * self.blocks_per_frame))
+        return math.ceil((self.settings.blocks or _DEFAULT_UNITS * self.burst) / self._blocks_in(self.frames))
 
     def trials(self, tally: Tally) -> float:
         return tally.blocks.effective_trials(self.burst)

@@ -2,18 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from scipy.special import logit
 
 from testbed.experiments.counting.error_counting import Effort, Tally
+from testbed.experiments.counting.turns import Turns
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
 from testbed.run_files.progress import say, track
 
-Trial = Callable[[float, int, Mapping[str, Tally]], None]
-"""Counts one more capture into each named setup's tally, at this SNR in dB. Equal turns have equal seeds."""
 Curves = dict[str, dict[float, Tally]]
 """By setup, and by the SNR that was asked for."""
 
@@ -26,7 +25,7 @@ _FIRST_STRIDE = {"block": 2, "frame": 8, "capture": 8}
 
 @dataclass
 class Sweep:
-    trial: Trial
+    turns: Turns
     effort: Effort
     once: Callable[[str, Callable[[], Any]], Any]
     """Stores each count, so that a resumed sweep retraces its steps without measuring."""
@@ -51,12 +50,13 @@ class Sweep:
 
         def count() -> dict[str, Any]:
             first = min(tally.blocks.captures for tally in tallies.values())
-            for turn in track(range(first, self.effort.captures), f"Errors at {snr_db:.2f} dB"):
-                wanting = {name: each for name, each in tallies.items() if not self.effort.is_enough(each, rough)}
-                if not wanting:
+            for _ in track(range(first, self.effort.captures), f"Errors at {snr_db:.2f} dB"):
+                wanting = (name for name, each in tallies.items() if not self.effort.is_enough(each, rough))
+                if not (next_turns := {name: tallies[name].blocks.captures for name in wanting}):
                     break
-                if due := {name: each for name, each in wanting.items() if each.blocks.captures == turn}:
-                    self.trial(snr_db, turn, due)
+                for name, counted in self.turns.count(snr_db, next_turns, self.effort.captures).items():
+                    tallies[name].count(counted.outcome, counted.levels)
+                    tallies[name].conditions = counted.conditions
             return {name: asdict(tally) for name, tally in tallies.items()}
 
         self._counts += 1

@@ -17,4 +17,4 @@ def outcomes_of(
         payload_of(request).information,
         (each.decode(reception, request, config.autoencoder) for each in receivers),
     )
-    return [Outcome.of(sent, each.indices, each.bits) for each in decoded]
+    return [Outcome.of(sent, each.indices, each.bits, request.count) for each in decoded]

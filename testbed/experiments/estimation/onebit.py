@@ -1,7 +1,6 @@
 """`testbed onebit`: channel estimates from signs, against SNR and pilot count."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict
 from itertools import product
 from typing import Any
 
@@ -15,17 +14,20 @@ from testbed.experiments.checking import check
 from testbed.experiments.estimation import soundings
 from testbed.experiments.estimation.faults import check_channel
 from testbed.experiments.estimation.recorded import prepare_recording
-from testbed.experiments.estimation.scores import Score, Trial, lost_scores, score_trials, summarise
+from testbed.experiments.estimation.scores import Score, Trial, estimating_workers, lost_scores, score_trials, summarise
+from testbed.experiments.workers import each_of
 from testbed.models.names import look_up
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.models.onebit.prior import stationary_covariance
 from testbed.models.onebit.settings import REFERENCE_MARGIN_DB, Context, Prior
-from testbed.radio.waveform.one_bit import Draw
+from testbed.radio.waveform.one_bit import Draw, Observed
 from testbed.radio.waveform.signals import decibels
 from testbed.run_files.progress import track
 
 # A sweep point this near the link's own SNR would only repeat it.
 _SAME_SNR_DB = 1.0
+# Channel values of the soundings that one worker takes at a time: four at the paper's size.
+_BATCH_VALUES = 2**14
 
 # SNR in dB, and pilot symbols.
 Point = tuple[float, int]
@@ -74,32 +76,38 @@ def _score_sweep(
         stationary_covariance(np.concatenate(draw.reference), draw.reference_error * draw.signal_power)
         for draw in draws
     ]
-    scores: dict[Point, list[dict[str, Score]]] = {(snr_db, count): [] for snr_db in sweep for count in sweep[snr_db]}
-    waiting: deque[Point] = deque()
 
-    def trials() -> Iterator[Trial]:
-        for snr_db, index in track(list(product(sweep, range(len(draws)))), "Estimating"):
-            draw = draws[index]
-            samples = [
-                with_noise(turn.samples, added[snr_db], bench.seed("added noise", index, place))
-                for place, turn in enumerate(draw.turns)
-            ]
-            observed = draw.observe(samples, from_signs, settings.bits)
-            # The methods that are told the noise have no model of distortion, so to them it is noise too.
-            noise = draw.noise_power + draw.distortion_power + added[snr_db]
-            prior = Prior(covariances[index], noise / draw.signal_power, noise**0.5)
-            for count in sweep[snr_db]:
-                if observed is None:
-                    scores[snr_db, count].append(lost_scores(settings.methods))
-                    continue
-                some, seed = observed.first(count), bench.seed("networks", index)
-                waiting.append((snr_db, count))
-                yield Trial(
-                    draw, some, Context(prior, some.carrier, settings.networks, device, seed, some.quantiser.thresholds)
-                )
+    def trials_of(snr_db: float, index: int) -> dict[Point, Trial | None]:
+        """None where no frame is found."""
+        draw, seed = draws[index], bench.seed("networks", index)
+        samples = [
+            with_noise(turn.samples, added[snr_db], bench.seed("added noise", index, place))
+            for place, turn in enumerate(draw.turns)
+        ]
+        observed = draw.observe(samples, from_signs, settings.bits)
+        # The methods that are told the noise have no model of distortion, so to them it is noise too.
+        noise = draw.noise_power + draw.distortion_power + added[snr_db]
+        prior = Prior(covariances[index], noise / draw.signal_power, noise**0.5)
 
-    for score in score_trials(settings.methods, trials()):
-        scores[waiting.popleft()].append(score)
+        def trial(some: Observed) -> Trial:
+            context = Context(prior, some.carrier, settings.networks, device, seed, some.quantiser.thresholds)
+            return Trial(draw, some, context)
+
+        return {(snr_db, count): observed and trial(observed.first(count)) for count in sweep[snr_db]}
+
+    def score(batch: list[tuple[float, int]]) -> list[tuple[Point, dict[str, Score]]]:
+        trials = [each for sounding in batch for each in trials_of(*sounding).items()]
+        scored = score_trials(settings.methods, [trial for _, trial in trials if trial])
+        return [(point, next(scored) if trial else lost_scores(settings.methods)) for point, trial in trials]
+
+    # The batches do not depend on the number of workers, and so neither do the results.
+    soundings, size = list(product(sweep, range(len(draws)))), max(1, _BATCH_VALUES // draws[0].reference.size)
+    count = -(-len(soundings) // size)
+    batches, scores = [soundings[first::count] for first in range(count)], defaultdict(list)
+    with each_of(score, batches, estimating_workers(bench.config, settings.methods)) as results:
+        for result in track(results, "Estimating"):
+            for point, each in result():
+                scores[point].append(each)
     return scores
 
 
@@ -121,7 +129,7 @@ def evaluate(bench: Bench) -> dict[str, Any]:
 
     from_signs = config.onebit.synchronisation == "signs" and draws[0].turns[0].request is not None
 
-    # The link's own point comes last, so that its timings hold no start-up.
+    # The link's own point comes last in each batch, so that its timings hold no start-up.
     sweep = {snr_db: [main] for snr_db in sorted(config.onebit.snr_db) if snr_db < own_snr_db - _SAME_SNR_DB}
     sweep[own_snr_db] = [*(count for count in counts if count != main and count <= draws[0].pilot_symbols), main]
     unscored = {(own_snr_db, main): [dict.fromkeys(config.onebit.methods, Score({}))]}

@@ -4,14 +4,23 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from testbed.captures.schema import Array
+from testbed.config.schema import Config
+from testbed.experiments.workers import worker_count
 from testbed.models import statistics
-from testbed.models.onebit.estimators import BOUND, ESTIMATORS, REFERENCE, UNQUANTISED, Estimator, first_stage
+from testbed.models.onebit.estimators import (
+    BOUND,
+    BUILT_IN_ESTIMATORS,
+    ESTIMATORS,
+    REFERENCE,
+    UNQUANTISED,
+    Estimator,
+    first_stage,
+)
 from testbed.models.onebit.scoring import COMBINERS, mean_interval_db, median_nmse, nmse, uplink
 from testbed.models.onebit.sensing import TooLarge
 from testbed.models.onebit.settings import Context
@@ -20,8 +29,6 @@ from testbed.radio.waveform.one_bit import Draw, Observed
 from testbed.radio.waveform.signals import decibels
 
 _RATIOS = ("nmse", "median", "unscaled", *(f"evm_{combiner}" for combiner in COMBINERS))
-# Channel values of the trials that wait for a second stage: 64 trials at the paper's size.
-_BATCH_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,16 @@ class Trial:
         return scores
 
 
+def estimating_workers(config: Config, methods: list[str], runs_own_code: bool = False) -> int:
+    """A GPU cannot be shared with copies of this process."""
+    if any(ESTIMATORS[method].estimate is ESTIMATORS["stage-one"].estimate for method in methods):
+        from testbed.models.torch_tools import choose_device
+
+        if choose_device(config.training.device).type != "cpu":
+            return 1
+    return worker_count(config, runs_own_code or not set(methods) <= set(BUILT_IN_ESTIMATORS))
+
+
 def lost_scores(methods: list[str]) -> dict[str, Score]:
     """A receiver that finds no frame knows nothing, which is an error as large as the channel."""
     return {
@@ -96,21 +113,16 @@ def lost_scores(methods: list[str]) -> dict[str, Score]:
 
 def score_trials(methods: list[str], trials: Iterable[Trial]) -> Iterator[dict[str, Score]]:
     """Each trial's methods and yardsticks. Second stages take many trials at once, and share the time out."""
-    started = ((trial, _first_stages(methods, trial)) for trial in trials)
-    for first in started:
-        spare = _BATCH_VALUES // first[0].draw.reference.size * any(ESTIMATORS[method].refine for method in methods)
-        batch = [first, *islice(started, spare)]
-        for method in methods:
-            if refine := ESTIMATORS[method].refine:
-                begun = time.perf_counter()
-                refined = refine(
-                    np.stack([found[method][0] for _, found in batch]), [each.context for each, _ in batch]
-                )
-                share = (time.perf_counter() - begun) / len(batch)
-                for (_, found), estimate in zip(batch, refined, strict=True):
-                    found[method] = estimate, found[method][1] + share
-        for trial, found in batch:
-            yield {method: trial.score(ESTIMATORS[method], *found[method]) for method in methods} | trial.yardsticks()
+    batch = [(trial, _first_stages(methods, trial)) for trial in trials]
+    for method in methods:
+        if batch and (refine := ESTIMATORS[method].refine):
+            begun = time.perf_counter()
+            refined = refine(np.stack([found[method][0] for _, found in batch]), [each.context for each, _ in batch])
+            share = (time.perf_counter() - begun) / len(batch)
+            for (_, found), estimate in zip(batch, refined, strict=True):
+                found[method] = estimate, found[method][1] + share
+    for trial, found in batch:
+        yield {method: trial.score(ESTIMATORS[method], *found[method]) for method in methods} | trial.yardsticks()
 
 
 def _first_stages(methods: list[str], trial: Trial) -> dict[str, tuple[Array, float]]:

@@ -94,7 +94,9 @@ def _fit(
     scores = {}
     for kind in settings.kinds:
         model = new_channel_model(kind, settings, config.seed, choose_device(config.training.device))
-        record = TrainingLoop(bench, kind, [ChannelFitting(model, config.seed, training)]).run()
+        record = TrainingLoop(
+            bench, kind, [ChannelFitting(model, config.seed, training, cuda_graphs=config.training.cuda_graphs)]
+        ).run()
         save_channel_model(bench.folder.weights(f"{kind}-channel"), model)
         scores[kind] = score(model, held_out) | {"sample_rate_hz": sample_rate_hz, "history": record.history()}
         if measured:

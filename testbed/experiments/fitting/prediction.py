@@ -3,17 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from testbed.captures.capture import Capture, to_integers
 from testbed.experiments.bench import Bench, with_noise
 from testbed.experiments.counting.error_counting import Tally
 from testbed.experiments.counting.transceiving import outcomes_of
 from testbed.experiments.frames import frames_request
 from testbed.models.channels.fitting import ChannelModel
+from testbed.models.channels.generated import generated_samples
 from testbed.models.transceiver.chain import exact_transceiver
-from testbed.radio.station import capture_length
-from testbed.radio.waveform.framing import waveform_of
 from testbed.radio.waveform.levels import Levels, levels_of, pooled
 from testbed.radio.waveform.receiver import receive
 from testbed.radio.waveform.signals import mean_power
@@ -53,10 +50,8 @@ def measured_errors(bench: Bench, captures: list[Capture]) -> dict[str, Any]:
 
 def predicted_errors(bench: Bench, model: ChannelModel, captures: list[Capture], snr_db: float) -> dict[str, Any]:
     generated = []
-    for index, capture in enumerate(captures):
-        request = frames_request(capture)
-        period = model.sample(waveform_of(request).reshape(request.count, -1), seed=index).ravel()
-        samples = np.resize(np.roll(period, request.frame.radio_length // 2), (1, capture_length(request)))
+    for capture in captures:
+        samples = generated_samples(model, request := frames_request(capture))
         # The model's noise holds the real converter's rounding already, so this one is as fine as can be.
         scale = _GENERATED_RMS / (mean_power(samples) + 1e-30) ** 0.5
         settings = capture.settings.model_copy(update={"converter_bits": 16})

@@ -10,8 +10,9 @@ import numpy as np
 from testbed.captures.errors import ConfigError, DataError, TestbedError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench
-from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, Setup
-from testbed.models.names import look_up
+from testbed.experiments.truth import require_truth
+from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, Setup, setup_for
+from testbed.models.names import TRUE_CHANNEL, look_up
 from testbed.models.transceiver.chain import Transceiver
 from testbed.models.transceiver.dry_run import try_out
 
@@ -20,8 +21,10 @@ _SIGNATURE_LLRS = 256
 
 def named_setup(config: Config, name: str, key: str) -> Setup:
     """`key` is the setting that names it."""
-    setup = look_up(SETUPS, name, key, "One of your own needs --plugin FILE.py.")
-    if setup.trained_by:
+    look_up(SETUPS, name, key, "One of your own needs --plugin FILE.py.")
+    if name == TRUE_CHANNEL:
+        require_truth(config, key)
+    if (setup := setup_for(name, config.design)).trained_by:
         from testbed.models.torch_tools import choose_device
 
         choose_device(config.training.device)

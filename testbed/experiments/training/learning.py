@@ -16,9 +16,9 @@ from testbed.experiments.training.sources import Source
 from testbed.models.amplifier.drive_search import EmissionLimit
 from testbed.models.autoencoder.autoencoder import Autoencoder, weights_of
 from testbed.models.autoencoder.methods import require_trainable, trainers_of
-from testbed.models.autoencoder.offline import losses_in_white_noise
+from testbed.models.autoencoder.offline import bmi_in_white_noise
 from testbed.models.autoencoder.plan import TrainingPlan
-from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.autoencoder.setups import SETUPS, setup_for
 from testbed.models.channels.fitting import ChannelFitting, join_pairs, pairs_of
 from testbed.models.channels.scoring import score
 from testbed.models.torch_tools import choose_device, has_collapsed, seeded
@@ -37,22 +37,13 @@ def new_model(config: Config, name: str) -> Autoencoder:
 
 
 def new_plan(config: Config, name: str, antennas: int, limit: EmissionLimit | None = None) -> TrainingPlan:
-    model, recipe = new_model(config, name), SETUPS[name].recipe(config.design)
+    model, recipe = new_model(config, name), setup_for(name, config.design).recipe(config.design)
     plan = TrainingPlan(
         model, recipe, config.training, config.channel_model, config.training_snr_db, config.seed, antennas, limit
     )
     # Lazy layers get their weights in their first call.
-    _bmi_in_white_noise(plan)
+    bmi_in_white_noise(plan)
     return plan
-
-
-@torch.no_grad()
-def _bmi_in_white_noise(plan: TrainingPlan) -> float:
-    objective = plan.objective(0)
-    plan.model.eval()
-    bmi = float(objective.bmi(losses_in_white_noise(plan, objective)))
-    plan.model.train()
-    return bmi
 
 
 def before_training(config: Config, name: str, antennas: int) -> Transceiver:
@@ -65,15 +56,15 @@ def before_training(config: Config, name: str, antennas: int) -> Transceiver:
 
 
 def require_learning(config: Config, name: str, antennas: int) -> None:
-    require_trainable(str(SETUPS[name].trained_by), new_plan(config, name, antennas))
+    require_trainable(str(setup_for(name, config.design).trained_by), new_plan(config, name, antennas))
 
 
 def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
     plan = new_plan(bench.config, name, source.antennas, bench.limit)
     model, trainers, untrained_bmi = (
         plan.model,
-        trainers_of(str(SETUPS[name].trained_by), plan),
-        _bmi_in_white_noise(plan),
+        trainers_of(str(setup_for(name, plan.model.design).trained_by), plan),
+        bmi_in_white_noise(plan),
     )
     record = TrainingLoop(
         bench, name, trainers, source, TrainingRecord(transmitter_sha256=model.modulator().sha256)
@@ -98,7 +89,7 @@ def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[st
 def _require_no_collapse(plan: TrainingPlan, untrained_bmi: float, history: dict[str, Any]) -> None:
     """A poor link lowers only the measured BMI, and an odd one only that in white noise."""
     seen = [value for key, rows in history.items() if key.endswith("/bmi") for _, value in rows]
-    best, final = max([untrained_bmi, *seen]), max([_bmi_in_white_noise(plan), *seen[-1:]])
+    best, final = max([untrained_bmi, *seen]), max([bmi_in_white_noise(plan), *seen[-1:]])
     if has_collapsed(best, final):
         raise TrainingError(
             f"Training diverged: the BMI of {plan.model.name} fell from {best:.2f} to {final:.2f} bits, so it was not "

@@ -11,19 +11,21 @@ from testbed.captures.errors import DataError
 from testbed.captures.request import CodedFrames
 from testbed.models.autoencoder.adaptation import SelfTraining
 from testbed.models.threads import limited_threads
+from testbed.models.torch_tools import choose_device
 from testbed.models.transceiver.chain import Decoded, Transceiver
 from testbed.radio.waveform.receiver import Reception, receive
 from testbed.run_files.weights import load_autoencoder, save_setup
 
 
 class TrainedSetup:
-    """The setup in a weights file. `mapper`, `shaper` and `receiver` are its torch modules, on the CPU.
+    """The setup in a weights file. `mapper`, `shaper` and `receiver` are its torch modules, on `device`.
 
     Whatever is done to their weights counts from the next call on.
     """
 
-    def __init__(self, weights: str | PathLike[str]) -> None:
-        self._model, self._summary = model, _ = load_autoencoder(weights)
+    def __init__(self, weights: str | PathLike[str], device: str = "cpu") -> None:
+        model, self._summary = load_autoencoder(weights)
+        self._model = model.to(choose_device(device))
         self.name, self.mapper, self.receiver = model.name, model.mapper, model.receiver
         self.shaper = nn.Identity() if model.shaper is None else model.shaper
 
@@ -48,16 +50,16 @@ class TrainedSetup:
         return transceiver.decode(reception, request, design.settings), reception
 
 
-def load_setup(weights: str | PathLike[str]) -> TrainedSetup:
+def load_setup(weights: str | PathLike[str], device: str = "cpu") -> TrainedSetup:
     """Open a file in a run's `weights` folder. A setup of your own must be registered first."""
-    return TrainedSetup(weights)
+    return TrainedSetup(weights, device)
 
 
 class Receiver(TrainedSetup):
     """A trained setup that is kept ready for many captures. With `adapt`, it learns from the blocks that it decodes."""
 
-    def __init__(self, weights: str | PathLike[str], adapt: bool = False) -> None:
-        super().__init__(weights)
+    def __init__(self, weights: str | PathLike[str], adapt: bool = False, device: str = "auto") -> None:
+        super().__init__(weights, device)
         self._training = SelfTraining(self._model) if adapt else None
         self._transceiver = self._model.transceiver(self._model.design.settings.decoder)
         self.constellation = self._transceiver.modulator.constellation

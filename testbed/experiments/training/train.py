@@ -11,13 +11,15 @@ from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
 from testbed.experiments.drives import TYPICAL_PROBES, at_best_drive, planned_searches, within_limit
-from testbed.experiments.frames import all_found_in, qam_frames
+from testbed.experiments.frames import all_found_in, found_in, qam_frames
 from testbed.experiments.training.checks import dry_run, named_setup, untrained
 from testbed.experiments.training.sources import Source, open_source
 from testbed.experiments.training.stored import adopt_stored_format
+from testbed.experiments.truth import teller
 from testbed.models.amplifier.drive_search import PROBE_FRAMES
-from testbed.models.autoencoder.setups import SETUPS
+from testbed.models.autoencoder.setups import SETUPS, setup_for
 from testbed.models.decoding.idd import bitwise_information
+from testbed.models.names import TRUE_CHANNEL
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
 from testbed.models.transceiver.chain import Transceiver
 from testbed.models.transceiver.dry_run import seconds_per_megabit
@@ -38,6 +40,8 @@ def prepare(config: Config, inputs: Inputs) -> Config:
             f"{config.training.setup} must send its own trials, so it cannot use --captures. "
             "Train `wgan` on them, or leave the option out."
         )
+    if inputs.captures and config.training.setup == TRUE_CHANNEL:
+        raise ConfigError(f"{TRUE_CHANNEL} is told the simulator's channel. Leave out --captures.")
     if inputs.captures and config.compare.aclr_db is not None:
         raise ConfigError("compare.aclr_db needs a station to confirm each drive. Remove it, or leave out --captures.")
     return config
@@ -62,8 +66,9 @@ def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]
 
 
 def planned_training(config: Config, name: str) -> Iterator[PlannedRequest]:
-    training, method, is_rendered = config.training, SETUPS[name].trained_by, SETUPS[name].sends == "samples"
-    captures = SCORING_CAPTURES + (training.tuning_captures if method else 0)
+    training, setup = config.training, setup_for(name, config.design)
+    method, is_rendered = setup.trained_by, setup.sends == "samples"
+    captures = SCORING_CAPTURES + (training.chosen("tuning_captures", setup.recipe(config.design)) if method else 0)
     is_limited = config.compare.aclr_db is not None
     if is_limited and method:
         # The later rounds begin just below their drive.
@@ -89,7 +94,7 @@ def train_setup(bench: Bench, name: str) -> tuple[Transceiver, dict[str, Any]]:
     config, source = bench.config, open_source(bench, name)
     if not SETUPS[name].trained_by:
         transceiver, drive = at_best_drive(bench, name, untrained(config, name))
-        return transceiver, {"tx_updates": 0} | drive | _score(bench, transceiver, source)
+        return transceiver, {"tx_updates": 0} | drive | _score(bench, transceiver, source, name == TRUE_CHANNEL)
 
     from testbed.experiments.training.learning import learn, predicted_bmi, weight_count
     from testbed.run_files.weights import save_setup
@@ -120,13 +125,14 @@ def _describe(config: Config, transceiver: Transceiver, source: Source) -> dict[
     } | described
 
 
-def _score(bench: Bench, transceiver: Transceiver, source: Source) -> dict[str, Any]:
+def _score(bench: Bench, transceiver: Transceiver, source: Source, is_told: bool = False) -> dict[str, Any]:
     """BMI at the training SNR. It stays None if no stored capture was sent by this transmitter."""
     config, scores = bench.config, []
-    for index, found in enumerate(
-        all_found_in(source.held_out(Proposal(transceiver.modulator), "bmi", SCORING_CAPTURES))
-    ):
-        grid = equalise(found.at_snr(config.training_snr_db, bench.seed("scoring noise", index))).grid
+    captures = source.held_out(Proposal(transceiver.modulator), "bmi", SCORING_CAPTURES)
+    all_found_in(captures)
+    for index, (capture, found) in enumerate((each, found) for each in captures if (found := found_in(each))):
+        reception = equalise(found.at_snr(config.training_snr_db, bench.seed("scoring noise", index)))
+        grid = (teller(config)(reception, capture) if is_told else reception).grid
         labels = payload_of(found.request).labels[found.indices]
         bmi = bitwise_information(transceiver.receiver, grid, labels, config.design.placement)
         scores.append([bmi, min(config.training_snr_db, (found.recorded or found.levels).snr_db)])

@@ -10,11 +10,12 @@ from testbed.captures.request import UplinkFrame
 from testbed.config.schema import Config
 from testbed.experiments.bench import with_noise
 from testbed.experiments.counting.error_counting import Outcome
+from testbed.models.names import TRUE_CHANNEL
 from testbed.models.onebit.settings import Context
 from testbed.models.uplink.channel import ChannelState, estimate
 from testbed.models.uplink.grid import UplinkGrid, grid_of
 from testbed.models.uplink.observation import Observation
-from testbed.models.uplink.receivers import TRUE_CHANNEL, Format, parts_of
+from testbed.models.uplink.receivers import Format, parts_of
 from testbed.radio.waveform.levels import Levels
 from testbed.radio.waveform.quantiser import Quantiser
 from testbed.radio.waveform.uplink_reception import reference_of, sent_in, synchronise

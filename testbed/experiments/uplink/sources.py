@@ -77,9 +77,7 @@ class Live:
 
     def _order(self, key: Key) -> tuple[UplinkFrame, str | None]:
         purpose, number = key
-        is_kept = purpose == "data set" or (
-            purpose != "levels" and (number == 0 or self.bench.config.output.keep_captures == "all")
-        )
+        is_kept = purpose == "data set" or (purpose != "levels" and self.bench.keeps(number))
         request = self.request.model_copy(update={"seed": self.bench.seed("uplink", *key)})
         return request, f"uplink/{purpose.replace(' ', '-')}-{number:05d}" if is_kept else None
 

@@ -1,22 +1,26 @@
 """`testbed uplink`: error rates and goodput of several users' coded frames, behind converters of a few bits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from testbed.captures.capture import Capture
 from testbed.captures.errors import ConfigError, RadioError
 from testbed.captures.request import UplinkFrame
 from testbed.config.loading import load_config, with_defaults
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench, Inputs, PlannedRequest
 from testbed.experiments.checking import check
+from testbed.experiments.checking.signal_figures import goodput_bps
 from testbed.experiments.comparison.link_levels import LinkLevels
-from testbed.experiments.counting.error_counting import Effort, Tally
+from testbed.experiments.counting.error_counting import Effort
 from testbed.experiments.counting.error_curves import curve_problems, summarise
-from testbed.experiments.counting.sweep import Sweep, Trial
+from testbed.experiments.counting.sweep import Sweep
+from testbed.experiments.counting.turns import Counted, Turn, Turns
 from testbed.experiments.estimation.recorded import through_measured_channels
+from testbed.experiments.estimation.scores import estimating_workers
 from testbed.experiments.frames import NO_FRAMES
 from testbed.experiments.uplink.reception import levels_in, outcomes_of
 from testbed.experiments.uplink.sources import Live, Stored, prepare_station, stored_frames, uplink_request
@@ -24,7 +28,7 @@ from testbed.models.decoding.counting import DECODERS
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.models.threshold import threshold_snr_db
 from testbed.models.uplink.channel import DEFAULT_ESTIMATOR
-from testbed.models.uplink.receivers import Format, parts_of
+from testbed.models.uplink.receivers import BUILT_IN_RECEIVERS, Format, parts_of
 from testbed.radio.waveform.levels import Levels, pooled
 from testbed.radio.waveform.numerology import numerology
 from testbed.radio.waveform.quantiser import DISTORTION_SHARES
@@ -76,7 +80,7 @@ class _UplinkEffort(Effort):
 
     @property
     def burst(self) -> int:
-        return self.blocks_per_frame // self.users
+        return int(self.blocks_per_frame) // self.users
 
 
 def _effort(config: Config, request: UplinkFrame, available: float = np.inf) -> Effort:
@@ -120,17 +124,32 @@ def _first_snr_db(config: Config, request: UplinkFrame, antennas: int) -> float:
     return round(4 * decibels(needed / max(gain * (1 - share) - needed * share * load, gain / 10))) / 4
 
 
-def _trial(bench: Bench, source: Live | Stored, link: Levels) -> Trial:
-    def trial(snr_db: float, turn: int, tallies: Mapping[str, Tally]) -> None:
-        key, added = (f"{snr_db:.3f}dB", turn), link.noise_to_reach(snr_db)
-        (capture,) = source.captures([key])
-        outcomes, levels = outcomes_of(capture, tallies, added, bench.seed("added noise", *key), bench.config)
-        # A frame that cannot be found even without the added noise has next to no signal.
-        levels = levels or replace(link, signal=0.0)
-        for name, outcome in outcomes.items():
-            tallies[name].count(outcome, replace(levels, noise=levels.noise + added))
+@dataclass(frozen=True)
+class _Uplink:
+    """All receivers decode the same frame."""
 
-    return trial
+    bench: Bench
+    source: Live | Stored
+    link: Levels
+
+    def turns(self, snr_db: float, number: int, names: Sequence[str]) -> list[Turn]:
+        return [Turn(snr_db, number, names)]
+
+    def needs_this_process(self, number: int) -> bool:
+        return isinstance(self.source, Stored) or self.bench.keeps(number) or not self.bench.config.simulates_here
+
+    def captures(self, turns: Sequence[Turn]) -> Iterator[Capture]:
+        return self.source.captures((f"{turn.snr_db:.3f}dB", turn.number) for turn in turns)
+
+    def count(self, turn: Turn, capture: Capture) -> dict[str, Counted]:
+        added, seed = (
+            self.link.noise_to_reach(turn.snr_db),
+            self.bench.seed("added noise", f"{turn.snr_db:.3f}dB", turn.number),
+        )
+        outcomes, levels = outcomes_of(capture, turn.names, added, seed, self.bench.config)
+        # A frame that cannot be found even without the added noise has next to no signal.
+        levels = levels or replace(self.link, signal=0.0)
+        return {name: Counted(each, replace(levels, noise=levels.noise + added)) for name, each in outcomes.items()}
 
 
 def run(bench: Bench) -> dict[str, Any]:
@@ -145,16 +164,18 @@ def run(bench: Bench) -> dict[str, Any]:
             f"compare.snr_db asks for {highest:g} dB, but the link has {levels.snr_db:.1f} dB. "
             "Remove the higher points, or improve the link."
         )
-    sweep = Sweep(_trial(bench, source, levels), effort, bench.folder.once)
-    if config.compare.snr_db:
-        curves = sweep.at_points(names, config.compare.snr_db)
-    else:
-        curves = sweep.to_crossings(names, _first_snr_db(config, request, measured["antennas"]), levels.snr_db)
+    is_own = any(name.partition("+")[0] not in BUILT_IN_RECEIVERS for name in names)
+    workers = estimating_workers(config, [parts_of(name)[1] for name in names], is_own)
+    with Turns(_Uplink(bench, source, levels), workers, not bench.keeps(1)) as turns:
+        sweep = Sweep(turns, effort, bench.folder.once)
+        if config.compare.snr_db:
+            curves = sweep.at_points(names, config.compare.snr_db)
+        else:
+            curves = sweep.to_crossings(names, _first_snr_db(config, request, measured["antennas"]), levels.snr_db)
     curves = {name: curves[name] for name in names}
 
     receivers = summarise(curves, effort, config.seed)
-    bits = effort.blocks_per_frame * request.code.information_bits
-    peak_bps = bits * measured["sample_rate_hz"] / request.frame.length
+    peak_bps = goodput_bps(request, measured["sample_rate_hz"])
     for receiver in receivers.values():
         for row in receiver["curve"]:
             row["goodput_bps"] = peak_bps * (1 - row["block_error_rate"])
