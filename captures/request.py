@@ -193,7 +193,7 @@ def _default_count(given: dict[str, Any]) -> int:
     if given.get("data") is None:
         return 50
     code, bits_per_symbol = given["code"], given["constellation"].size.bit_length() - 1
-    blocks = math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / code.information_bits)
+    blocks: int = math.ceil(8 * (DATA_HEADER_BYTES + len(given["data"])) / code.information_bits)
     in_a_frame: float = given["frame"].data_points / symbols_per_block(code, bits_per_symbol)
     return math.ceil(blocks / (in_a_frame if given["frame"].pilots == "none" else max(1, int(in_a_frame))))
 

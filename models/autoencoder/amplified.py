@@ -166,6 +166,7 @@ class ThroughAmplifier(ThroughChannel):
         self.steps, self._amplifier, self._done = steps, amplifier, done
         drive = DecayingAdam([amplifier.drive_db] if plan.limit else [], _DRIVE_RATE_DB, _LOW_MOMENTUM_BETAS)
         self.transmitter = [*plan.transmitter_optimisers(_LOW_MOMENTUM_BETAS), drive]
+        self._descend = plan.step(self._amplified_descent)
 
     def state(self) -> list[Any]:
         return [*super().state(), self._plan.model.drive, self._amplifier]
@@ -180,7 +181,7 @@ class ThroughAmplifier(ThroughChannel):
             values = self._descend(self._progress(step))
         return {} if step % 10 and step < self.steps - 1 else dict(zip(figures, values.tolist(), strict=False))
 
-    def _descent(self, progress: Number, *_: Any) -> Tensor:
+    def _amplified_descent(self, progress: Number) -> Tensor:
         plan, model, amplifier, labels = self._plan, self._plan.model, self._amplifier, self._labels()
         model.drive.db = amplifier.drive_db if plan.limit else 0.0
         transmission, snr_db = transmission_of(model, labels), amplifier.snr_db.clone()

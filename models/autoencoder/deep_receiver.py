@@ -1,5 +1,6 @@
 """`deep-rx`: receivers that look at the whole grid, and so can learn faults that no model names."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from testbed.radio.waveform.signals import power_of
 _ROUNDS, _WIDTH, _TERMS, _PLACE_FEATURES = 3, 24, 6, 9
 # Deviations of the Gaussian windows over which a term's coefficient is estimated, in symbols and in subcarriers.
 _OVER_SYMBOLS, _OVER_SUBCARRIERS = (0.6, 2.0, 5.0, 100.0), (0.5, 3.0)
+# Of a coefficient, which is then expected to be below about 0.2.
+_PRIOR_PRECISION = 20
 _LARGE_WIDTH, _DILATIONS = 64, ((1, 1), (2, 2), (4, 3), (6, 5), (3, 2), (1, 1))
 
 
@@ -29,7 +32,7 @@ def _local_estimates(products: Tensor, weights: Tensor, deviations: tuple[float,
     """Regularised least squares under each window: [frame, term, place] to [frame, term, window, place]."""
     windows = _windows(products.shape[-1], deviations, weights)
     sums = torch.complex(products.real @ windows, products.imag @ windows)
-    return (sums / (weights @ windows + 20)).unflatten(-1, (len(deviations), -1))
+    return (sums / (weights @ windows + _PRIOR_PRECISION)).view(*sums.shape[:-1], len(deviations), -1)
 
 
 def _level(noise: Tensor) -> Tensor:
@@ -159,7 +162,10 @@ class LargeDeepReceiver(nn.Module):
             _level(grid.noise)[:, :, None],
         )
         features = _channels(*(each.flatten(0, 1) for each in (*planes, known.abs(), power_of(training))))
-        with torch.autocast(values.device.type, torch.bfloat16, self._bfloat16, cache_enabled=False):
+        # A cached copy of the weights would be frozen into a CUDA graph.
+        with (
+            torch.autocast(values.device.type, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext()
+        ):
             hidden = self.stem(features)
             for index, block in enumerate(self.blocks):
                 hidden = hidden + block(hidden)

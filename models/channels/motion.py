@@ -57,7 +57,7 @@ def _steady_share(dopplers: Any) -> Any:
     return (2 * (1 - lags) * special.j0(2 * np.pi * np.multiply.outer(dopplers, lags))).mean(axis=-1)
 
 
-def _standing_still(motion: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _standing_still(motion: "TapMotion", state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Twins of format versions 1 and 2 had no Doppler."""
     for name, buffer in motion.named_buffers():
         state.setdefault(prefix + name, torch.zeros_like(buffer))
@@ -75,7 +75,7 @@ class TapMotion(nn.Module):
     def __init__(self, reach: int) -> None:
         super().__init__()
         # Kept on the host, so that a step need not ask the device.
-        self.moves: Any = False
+        self.moves = False
         self.register_buffer("doppler", torch.zeros(()))
         self.register_buffer("line_of_sight", torch.zeros(2 * reach + 1, 2))
         self.register_buffer("scattered", torch.zeros(min(_DIRECTIONS, 2 * reach + 1), 2 * reach + 1, 2))

@@ -66,7 +66,7 @@ def _pilot_series(plan: Numerology) -> dict[tuple[int, ...], list[int]]:
     """The subcarriers that show the most of the motion, by the symbols in which they are known."""
     series: dict[tuple[int, ...], list[int]] = {}
     for subcarrier in plan.pilots if plan.pilots.size else plan.data:
-        series.setdefault(tuple(np.flatnonzero(~plan.is_data[:, subcarrier]).tolist()), []).append(subcarrier)
+        series.setdefault(tuple(np.flatnonzero(~plan.is_data[:, subcarrier]).tolist()), []).append(int(subcarrier))
     return series
 
 

@@ -31,8 +31,8 @@ def _pilot_pattern(frame: FrameFormat, used: Array) -> Array:
     if frame.pilots == "scattered":
         # A stride of 5 visits every subcarrier once in 13 symbols, and fills the widest gap first.
         return np.asarray((np.arange(used.size) - 5 * symbols) % 13 == 0)
-    numbers = np.arange(7, used[-1], 13 if frame.fft_size > 64 else 14) if frame.pilots == "comb" else []
-    return np.tile(np.isin(np.abs(used), numbers), symbols.shape)
+    numbers = np.arange(7, used[-1], 13 if frame.fft_size > 64 else 14)
+    return np.tile(np.isin(np.abs(used), numbers) & (frame.pilots == "comb"), symbols.shape)
 
 
 class Numerology:

@@ -92,8 +92,8 @@ async function show(state) {
   if (state.serial === shown) return;
   shown = state.serial;
   const sentence = ([name, remedy]) => `${name[0].toUpperCase()}${name.slice(1)}: ${remedy}`;
-  const problems = Object.entries(state.problems).map(sentence);
-  setStatus(problems.join("\n") || "The link is good.", !state.frames_found ? "bad" : problems.length ? "poor" : "good");
+  const problems = Object.entries(state.verdict.problems).map(sentence);
+  setStatus(problems.join("\n") || "The link is good.", state.verdict.tone);
   byId("source").textContent =
     `${state.backend === "sim" ? "simulator" : state.backend} at ${+fixed(state.center_frequency_hz / 1e6, 3)} MHz, ` +
     `${+fixed(state.sample_rate_hz / 1e6, 3)} MS/s. Gains: transmit ${list(state.tx_gain_db, 1)} dB, ` +

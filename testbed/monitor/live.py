@@ -19,6 +19,7 @@ from testbed.experiments.checking.check import clipped_capture, link_figures, si
 from testbed.experiments.frames import qam_frames
 from testbed.link.stations import open_station
 from testbed.monitor.feed import Feed
+from testbed.monitor.verdict import Verdict
 from testbed.radio.interrupts import exit_through_cleanup
 from testbed.radio.station import RejectedCapture, Station, StationInfo
 from testbed.radio.waveform.signals import power
@@ -78,7 +79,8 @@ def _measure_while_watched(station: Station, config: Config, feed: Feed, seeds: 
     """Also returns when an automatic receive gain has stopped fitting, since a fresh station finds it anew."""
     count = max(_MIN_FRAMES, _SAMPLES // config.frame.radio_length)
     may_find_gain = config.link.address or config.radio.receivers[0].finds_gain
-    opened_at, idle_at, verdicts = time.monotonic(), -math.inf, set()
+    opened_at, idle_at, misfits = time.monotonic(), -math.inf, set()
+    verdict = Verdict()
     while feed.wait_for_viewer(_HOLD_S):
         now = time.monotonic()
         try:
@@ -89,10 +91,10 @@ def _measure_while_watched(station: Station, config: Config, feed: Feed, seeds: 
         except RejectedCapture as error:
             _show_error(feed, error)
         else:
-            feed.publish(state)
-            verdicts.add(misfit := frozenset(state["problems"].keys() & {OVERDRIVEN, TOO_LOW}))
+            feed.publish(state | {"verdict": verdict.update(state["problems"], state["frames_found"] > 0, now)})
+            misfits.add(misfit := frozenset(state["problems"].keys() & {OVERDRIVEN, TOO_LOW}))
             # A gain that has never fitted is the best that the search could find.
-            if misfit and len(verdicts) > 1 and may_find_gain and now - opened_at > _GAIN_HELD_S:
+            if misfit and len(misfits) > 1 and may_find_gain and now - opened_at > _GAIN_HELD_S:
                 return
         time.sleep(max(0, now + 1 / config.monitor.updates_per_s - time.monotonic()))
 

@@ -14,7 +14,15 @@ const ALWAYS_COUNTED = ["running", "finished", "stopped"];
 // The choice of a run lives in the address, so that it outlasts a reload.
 const chosenRun = () => new URLSearchParams(location.hash.slice(1)).get("run") ?? "";
 byId("run").onchange = ({ target }) => location.replace(`#${new URLSearchParams({ run: target.value })}`);
-const UNITS = { bmi: "BMI, bits a symbol", loss: "Loss" };
+const UNITS = {
+  bmi: "BMI, bits a symbol",
+  white_noise_bmi: "BMI in white noise at the training SNR",
+  loss: "Loss",
+  snr_db: "SNR at the code's threshold, dB",
+  aclr_db: "ACLR, dB",
+  drive_db: "Drive, dB",
+  twin_error_db: "The twin's error, dB",
+};
 const drawn = {};
 
 // Redrawing what has not changed would close an open list, and undo a zoom.
@@ -62,9 +70,11 @@ function makeFigures(titles) {
 function showCurves({ name, curves }) {
   ifChanged("figures", curves.map(({ setup, figure }) => `${setup}: ${figure.split("/")[0]}`), makeFigures);
   byId("curves").querySelectorAll("figure > div").forEach((target, index) => {
-    const { figure, rows } = curves[index];
-    const trace = { x: rows.map(([step]) => step), y: rows.map(([, value]) => value) };
-    plot(target, [{ ...trace, mode: rows.length > 30 ? "lines" : "lines+markers" }], {
+    const { figure, rows, baseline } = curves[index];
+    const trace = (each) => ({ x: each.map(([step]) => step), y: each.map(([, value]) => value) });
+    const traces = [{ ...trace(rows), name: "learned", mode: rows.length > 30 ? "lines" : "lines+markers" }];
+    if (baseline.length) traces.push({ ...trace(baseline), name: "classical", mode: "lines", line: { color: "#666", dash: "dot" } });
+    plot(target, traces, {
       xaxis: axis("Step"),
       yaxis: axis(UNITS[figure.split("/").pop()] ?? "Value"),
       uirevision: name,

@@ -11,7 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from testbed.captures.errors import DataError
-from testbed.report.sheets import histories
+from testbed.report.sheets import histories, progress_curves
 from testbed.report.summary import summary_tables
 from testbed.run_files.checkpoint import read_history
 from testbed.run_files.folder import read_results
@@ -137,10 +137,15 @@ def _details(folder: Path) -> dict[str, Any]:
 @lru_cache(maxsize=32)
 def _so_far(checkpoint: Path, changed_at: float) -> list[dict[str, Any]]:
     history = read_history(checkpoint)
-    return [{"setup": checkpoint.stem, "figure": figure, "rows": rows} for figure, rows in history.items()]
+    return progress_curves(
+        [{"setup": checkpoint.stem, "figure": figure, "rows": rows} for figure, rows in history.items()]
+    )
 
 
 @lru_cache(maxsize=8)
 def _finished(folder: Path, changed_at: float) -> dict[str, Any]:
     results = read_results(folder)
-    return {"curves": histories(results), "tables": list(map(asdict, summary_tables(results, _TABLE_ROWS)))}
+    return {
+        "curves": progress_curves(histories(results)),
+        "tables": list(map(asdict, summary_tables(results, _TABLE_ROWS))),
+    }

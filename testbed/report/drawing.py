@@ -18,7 +18,15 @@ COLOURS = ("#555555", "#0072B2", "#882255", "#CC79A7", "#D55E00", "#009E73", "#E
 _MARKERS, _OWN_MARKERS = "osD^v<>P", "X*hpdH8"
 # The built-in names' places among the styles. Those that may share a figure differ.
 _PLACES = {"qam": 0, "qam-csi": 1, "nn-rx": 2, "sim": 3, "rl": 4, "wgan": 5, "twin": 6, "qam-dpd": 7}
-_PLACES |= {"polynomial": 8, "waveform-sim": 11, "waveform": 12, "lmmse": 0, "joint": 4, "true-channel": 7}
+_PLACES |= {
+    "polynomial": 8,
+    "deep-rx": 13,
+    "waveform-sim": 11,
+    "waveform": 12,
+    "lmmse": 0,
+    "joint": 4,
+    "true-channel": 15,
+}
 _PLACES |= {"bussgang-ls": 0, "ep": 1, "full-ep": 2, "near-ml": 3, "two-stage": 4, "gamp": 5, "blmmse": 6}
 _PLACES |= {"stage-one": 7}
 GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}

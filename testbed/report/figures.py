@@ -12,6 +12,7 @@ from testbed.report.drawing import COLOURS, GUIDE, UPPER_BOUND, panels, style_of
 from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, Row, channel_models
+from testbed.report.sheets import histories, progress_curves
 from testbed.report.uplink_figures import uplink_figure
 
 
@@ -38,6 +39,20 @@ def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
         panel.set_yscale("log")
     axes[0].axhline(TARGET_BLOCK_ERROR_RATE, label="target of 0.01", **GUIDE)
     axes[0].legend()
+    return figure
+
+
+def has_goodput(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> bool:
+    """Comparisons of format versions 1 and 2 have none."""
+    return all("goodput_bps" in row for curve, _ in curves.values() for row in curve)
+
+
+def goodputs(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
+    figure, (panel,) = panels(1)
+    for label, (curve, style) in curves.items():
+        panel.plot([row["snr_db"] for row in curve], [row["goodput_bps"] / 1e6 for row in curve], label=label, **style)
+    panel.set(xlabel="Es/N0 per data subcarrier, dB", ylabel="Goodput, Mbit/s")
+    panel.legend()
     return figure
 
 
@@ -81,25 +96,32 @@ def _constellations(setups: dict[str, Any]) -> Figure:
     return figure
 
 
-def _learning(setups: dict[str, Any]) -> Figure:
+def _final_bmi(setups: dict[str, Any]) -> Figure:
     figure, (panel,) = panels(1, (7.0, 3.8))
     for name, setup in setups.items():
-        style = style_of(name)
-        if rows := setup.get("history", {}).get("rl/bmi"):
-            panel.plot(*np.transpose(rows), color=style["color"], linewidth=0.9, label=f"{name} while exploring")
         if setup["bmi"] is not None:
-            panel.plot(
-                setup["tx_updates"],
-                setup["bmi"],
-                label=name,
-                linestyle="none",
-                **style_of(name, size=7),
-            )
+            panel.plot(setup["tx_updates"], setup["bmi"], label=name, linestyle="none", **style_of(name, size=7))
     panel.set_xscale("symlog", linthresh=1, linscale=0.4)
     panel.xaxis.set_major_formatter(ScalarFormatter())
     panel.set(xlabel="Transmitter updates", ylabel="BMI, bits a symbol")
     panel.set_xlim(-0.3, 2 * max(1, *(setup["tx_updates"] for setup in setups.values())))
     figure.legend(loc="outside right center")
+    return figure
+
+
+def _progress(curves: list[Row]) -> Figure:
+    """Of the curves that have a baseline."""
+    titles = {False: "The receiver, over the exact demapper", True: "The transmitter, over Gray QAM"}
+    kinds = sorted({"white_noise" in each["figure"] for each in curves}, reverse=True)
+    figure, axes = panels(len(kinds))
+    for panel, kind in zip(axes, kinds, strict=True):
+        for curve in (each for each in curves if ("white_noise" in each["figure"]) == kind):
+            (steps, values), (_, baseline) = np.transpose(curve["rows"]), np.transpose(curve["baseline"])
+            share = (steps - steps[0]) / max(steps[-1] - steps[0], 1)
+            panel.plot(share, values - baseline, label=curve["setup"], **style_of(curve["setup"]))
+        panel.axhline(0, **GUIDE)
+        panel.set(title=titles[kind], xlabel="Share of the training", ylabel="Gain in BMI, bits a symbol")
+        panel.legend()
     return figure
 
 
@@ -156,11 +178,10 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
         yield "link", "The received spectrum, and the equalised symbols.", _link(results["plots"])
     if "compare" in results:
         caption = "Error rates with 95% intervals. An arrow is the upper bound of a point without errors."
-        yield (
-            "error_rates",
-            caption,
-            error_rates({name: (each["curve"], style_of(name)) for name, each in results["setups"].items()}),
-        )
+        styled = {name: (each["curve"], style_of(name)) for name, each in results["setups"].items()}
+        yield "error_rates", caption, error_rates(styled)
+        if has_goodput(styled):
+            yield "goodput", "The information bits of the blocks without errors.", goodputs(styled)
         yield from emission_figures(results)
     if "setups" in results:
         yield (
@@ -168,10 +189,16 @@ def figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
             "The points that each setup sends, with their labels.",
             _constellations(results["setups"]),
         )
-        caption = (
-            "BMI against transmitter updates. Annealing and exploration lower the curve; the marks are without them."
+        yield (
+            "learning",
+            "The BMI that each setup reached, against its transmitter updates.",
+            _final_bmi(results["setups"]),
         )
-        yield "learning", caption, _learning(results["setups"])
+        if curves := [each for each in progress_curves(histories(results)) if each["baseline"]]:
+            caption = (
+                "Progress at the training SNR: the transmitter's in white noise, the receiver's on held-out captures."
+            )
+            yield "progress", caption, _progress(curves)
     if models := channel_models(results):
         caption = "Measured and generated, on held-out data. On a fading link, the mean response is mostly chance."
         yield "frequency_response", caption, _responses(models)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from testbed.models.names import TRUE_CHANNEL
 from testbed.report.onebit_tables import at_own_point
 from testbed.report.results import Results, baseline_of, is_campaign
 
@@ -10,9 +11,8 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _is_ahead(entry: dict[str, Any], other: str) -> bool:
-    interval = entry["gain_over"].get(other, {}).get("interval_db")
-    return bool(interval and interval[0] > 0)
+def _contenders(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in entries.items() if name != TRUE_CHANNEL} or entries
 
 
 def _ranking(entries: dict[str, Any], baseline: str, by_margin: bool = False) -> str:
@@ -21,16 +21,20 @@ def _ranking(entries: dict[str, Any], baseline: str, by_margin: bool = False) ->
     if not ranked:
         return "No curve crosses a block error rate of 0.01 between its points, so nothing is ranked."
     best, *others = ranked
-    value, tied = entries[best][key], [name for name in others if not _is_ahead(entries[best], name)]
+    intervals = {name: entries[best]["gain_over"].get(name, {}).get("interval_db") for name in others}
+    value, tied = entries[best][key], [name for name, each in intervals.items() if each and each[0] <= 0]
+    unsure = [name for name, each in intervals.items() if not each]
     figure = f"has a margin of {value:.2f} dB" if by_margin else f"needs an SNR of {value:.2f} dB"
     text = f"{best} {figure} for a block error rate of 0.01"
     if tied:
         text += f", and ties with {_listed(tied)} within the 95% intervals"
-    elif others:
+    elif others and not unsure:
         text += ", which is the best"
     text += "."
-    if baseline in others and baseline not in tied:
+    if baseline in others and baseline not in tied + unsure:
         text += f" It gains {entries[best]['gain_over'][baseline]['db']:.2f} dB over {baseline}."
+    if unsure:
+        text += f" Too few blocks were counted to bound its lead over {_listed(unsure)}."
     if unranked := [name for name in entries if name not in ranked]:
         text += f" Not ranked: {_listed(unranked)}."
     return text
@@ -62,11 +66,9 @@ def findings(results: Results) -> list[str]:
     found = []
     if "compare" in results:
         is_limited = results["compare"].get("aclr_limit_db") is not None
-        found.append(_ranking(results["setups"], baseline_of(results["setups"]), is_limited))
+        found.append(_ranking(_contenders(results["setups"]), baseline_of(results["setups"]), is_limited))
     if "receivers" in results:
-        # The yardstick is told the channel, so it is no contender.
-        real = {name: each for name, each in results["receivers"].items() if name != "true-channel"}
-        found.append(_ranking(real or results["receivers"], "lmmse"))
+        found.append(_ranking(_contenders(results["receivers"]), "lmmse"))
     if "onebit" in results:
         found.append(_estimators(results))
     if problems := list(results.get("problems", {})):

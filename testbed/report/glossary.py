@@ -6,6 +6,7 @@ TERMS = {
     "qam": "Gray QAM, with a receiver that assumes one noise level for all subcarriers",
     "qam-csi": "Gray QAM, with a receiver that knows each subcarrier's noise; the baseline to beat",
     "nn-rx": "Gray QAM, with a neural receiver that is trained on captures",
+    "deep-rx": "a convolutional receiver over the whole frame; without pilots, its points are learned too",
     "sim": "points learned on simulated multipath, which never saw this link",
     "rl": "points learned over the link by reinforcement",
     "wgan": "a channel model that is a Wasserstein GAN, or the points learned through it",

@@ -20,31 +20,32 @@ def _onebit(results: Results) -> Table:
         method = point["method"]
         remarks = {
             "told the prior": method in (*run["told_the_prior"], "unquantised"),
-            "a yardstick at full resolution": method == "unquantised",
+            "yardstick, full resolution": method == "unquantised",
             "limited by the reference": point["near_reference"],
             f"{point.get('lost_draws')} soundings not found": point.get("lost_draws"),
         }
         if method != "reference":
             rows.append(
                 [
-                    method,
+                    # Under the name, where a narrow screen shows them too.
+                    "\n".join([method, *(f"({text})" for text, applies in remarks.items() if applies)]),
                     number(point["nmse_db"], 1, point["low_db"] and [point["low_db"], point["high_db"]]),
                     number(point.get("median_db"), 1),
                     number(point.get("unscaled_db"), 1),
                     number(results["seconds"].get(method), 3),
-                    "; ".join(text for text, applies in remarks.items() if applies),
                 ]
             )
     in_one_frame = " of the same frame" * run.get("in_one_frame", False)
     antennas = f"{'a synthetic array of ' * run.get('synthetic_array', False)}{run['antennas']} antennas"
     return Table(
         f"{converter_width(run).capitalize()} channel estimation",
-        ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds", "Remark"],
+        ["Method", "NMSE, dB", "Median antenna", "Unscaled", "Seconds"],
         rows,
         f"{run['users']} users{' in turn' * run.get('in_turn', False)}, {antennas}, {run['subcarriers']} subcarriers, "
         f"{run['pilot_symbols']} pilot symbols, {run['snr_db']:.1f} dB SNR; 95% intervals over "
         f"{run['draws']} soundings. The reference is a full-resolution estimate from separate symbols{in_one_frame}, "
         f"with its own error at {run['reference_error_db']:.1f} dB; an NMSE within 6 dB of that is limited by it. "
+        "The unscaled NMSE is that of a method's own level, and the seconds are for one estimate. "
         f"Synchronisation: {run['synchronisation']}.",
         ("nmse",),
     )

@@ -60,7 +60,7 @@ def _write(folder: Path, results: Results, with_panels: bool) -> None:
     sections, explained = [], set[str]()
     for table in tables:
         cells = [*table.header, *(cell for row in table.rows for cell in row)]
-        terms = explain(cells, " ".join([*cells, table.note]), explained)
+        terms = explain([cell.partition("\n")[0] for cell in cells], " ".join([*cells, table.note]), explained)
         sections.append((table, terms, [pictures.pop(name) for name in table.figures if name in pictures]))
     template = Environment(autoescape=True).from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
     parts = {"findings": findings(results), "sections": sections, "other_pictures": pictures.values()}

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 
 from testbed.captures.errors import DataError
 from testbed.report.drawing import panels, save, style_of
-from testbed.report.figures import error_rates
+from testbed.report.figures import error_rates, goodputs, has_goodput
 from testbed.report.onebit_figures import rows_along
 from testbed.report.results import Results
 
@@ -56,6 +56,8 @@ def overlays(runs: dict[str, Results]) -> dict[str, Figure]:
     }
     if curves:
         drawn["error_rates"] = error_rates(curves)
+    if curves and has_goodput(curves):
+        drawn["goodput"] = goodputs(curves)
     if estimated := {run: results["onebit"] for run, results in runs.items() if "onebit" in results}:
         drawn["nmse"], (panel,) = panels(1, (7.0, 4.2))
         for run, onebit in estimated.items():

@@ -13,6 +13,20 @@ def histories(results: Results) -> list[Row]:
     ]
 
 
+def progress_curves(curves: list[Row]) -> list[Row]:
+    """Those of the `histories` that show progress, each with the rows of its `baseline`.
+
+    Where the SNR is annealed, a step's own BMI shows mostly that, so the BMI at one SNR takes its place.
+    """
+    rows = {(each["setup"], each["figure"]): each["rows"] for each in curves}
+    return [
+        each | {"baseline": rows.get((each["setup"], each["figure"].removesuffix("bmi") + "baseline_bmi"), [])}
+        for each in curves
+        if not each["figure"].endswith("baseline_bmi")
+        and not (each["figure"].endswith("/bmi") and (each["setup"], f"{each['figure'][:-3]}white_noise_bmi") in rows)
+    ]
+
+
 def _of_models(results: Results, key: str) -> list[Row]:
     return [
         {"model": name} | dict(zip(model[key], values, strict=True))

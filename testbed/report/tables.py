@@ -64,7 +64,13 @@ def _setups(results: Results) -> Table:
             f"paired. SNR was swept by {how}, from the link's {compared['link_snr_db']:.1f} dB. {fading}"
             f"Distortion, not counted as noise, is {distortion}. Decoder: {compared['decoder']}.",
         )
-    return Table("Autoencoder", header, rows, " ".join(notes), ("error_rates", "constellations", "learning"))
+    return Table(
+        "Autoencoder",
+        header,
+        rows,
+        " ".join(notes),
+        ("error_rates", "goodput", "constellations", "progress", "learning"),
+    )
 
 
 def _channel_models(results: Results) -> Table:
@@ -85,6 +91,10 @@ def _channel_models(results: Results) -> Table:
     rows = [
         [label, *(number(model[key], digits) for model in models.values())] for label, (key, digits) in figures.items()
     ]
+    if any(model.get("doppler") and model["sample_rate_hz"] for model in models.values()):
+        rows.append(
+            ["Doppler shift, Hz", *(number(each["doppler"] * each["sample_rate_hz"], 0) for each in models.values())]
+        )
     if measured := first.get("measured_errors"):
         rates = [
             number(each["block_error_rate"], 2, each["interval"])

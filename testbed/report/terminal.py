@@ -21,6 +21,8 @@ def print_summary(results: Results, folder: Path) -> None:
         table = Table(*summary.header, title=summary.title, title_justify="left", box=box.SIMPLE_HEAD)
         for column in table.columns:
             column.overflow = "fold"
+        # A name stays whole, since it is typed again in the next command.
+        table.columns[0].min_width = min(max((len(row[0].partition("\n")[0]) for row in summary.rows), default=0), 14)
         for row in summary.rows:
             table.add_row(*row)
         console.print(table)

@@ -22,12 +22,12 @@ def uplink_figure(receivers: dict[str, Any]) -> tuple[str, str, Figure]:
         snr, rates, low, high, bps = np.array([[row[key] for key in _COLUMNS] for row in receiver["curve"]]).T
         seen, style = rates > 0, style_of(name)
         spread = np.abs([rates - low, high - rates])[:, seen]
-        errors.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, **style)
+        errors.errorbar(snr[seen], rates[seen], spread, elinewidth=0.6, label=name, **style)
         errors.plot(snr[~seen], high[~seen], color=style["color"], **UPPER_BOUND)
         goodput.plot(snr, bps / 1e6, label=name, **style)
-    errors.axhline(TARGET_BLOCK_ERROR_RATE, **GUIDE)
+    errors.axhline(TARGET_BLOCK_ERROR_RATE, label="target of 0.01", **GUIDE)
     errors.set(xlabel="Es/N0 per user and antenna, dB", ylabel="Block error rate", yscale="log")
     goodput.set(xlabel="Es/N0 per user and antenna, dB", ylabel="Goodput, Mbit/s")
     goodput.set_ylim(bottom=0)
-    goodput.legend()
+    errors.legend()
     return "uplink", _CAPTION, figure

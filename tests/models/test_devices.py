@@ -34,7 +34,7 @@ def test_autoencoder_steps_stay_on_the_device(parts, iterations):
 def test_wgan_steps_stay_on_the_device():
     core = ChannelModel("wgan", testbed.load_config().channel_model).to("meta").core
     samples = torch.empty(4, 100, dtype=torch.complex64, device="meta")
-    assert core.fit_step(samples, samples, core.optimisers(), 1).is_meta
+    assert core.fit_step(samples, samples, core.optimisers(), 0.5).is_meta
 
 
 def test_one_bit_networks_stay_on_the_device_until_their_result(monkeypatch):

@@ -56,7 +56,10 @@ class SyntheticLink:
                 counted[name] = Counted(Outcome(40 * failed, 648, 0), Levels(gains.mean() * 10 ** (snr_db / 10), 1.0))
             return counted
 
-        sweep, names = Sweep(SimpleNamespace(count=count), effort, lambda _, compute: compute()), list(self.thresholds_db)
+        sweep, names = (
+            Sweep(SimpleNamespace(count=count), effort, lambda _, compute: compute()),
+            list(self.thresholds_db),
+        )
         points = effort.settings.snr_db
         curves = sweep.at_points(names, points) if points else sweep.to_crossings(names, start_db, 40.0)
         return summarise(curves, effort, seed)

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import time
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -130,3 +131,16 @@ def test_a_leftover_runs_tab_does_not_start_the_station(visit, start, plutos):
     assert (rx.captures, tx.calibrations, tx.highest_gain_db) == (0, [], -89.75)
     page.reload()
     shows(page, "The link is good")
+
+
+@pytest.mark.parametrize("snr_db", [8.3, -3])
+def test_the_verdict_on_a_marginal_link_is_steady_enough_to_read(visit, start, snr_db):
+    page = visit(address_of(start("monitor", ["monitor"], {"monitor.port": 0, "sim.snr_db": snr_db})))
+    page.locator("#status.poor, #status.bad").wait_for()
+    tones = page.evaluate("""() => new Promise(resolve => {
+        const [status, seen] = [document.getElementById("status"), []];
+        new MutationObserver(() => seen.push(status.className)).observe(status, { attributes: true });
+        setTimeout(() => resolve(seen), 2500);
+    })""")
+    assert tones
+    assert sum(before != after for before, after in pairwise(tones)) <= 1

@@ -55,3 +55,12 @@ def test_runs_are_overlaid_in_panels_one_column_wide_with_embedded_fonts():
     panel = Path("overlay/panels/nmse-1.pdf").read_bytes()
     assert float(re.search(rb"/MediaBox \[ 0 0 (\S+)", panel)[1]) == 3.5 * 72
     assert b"/FontFile2" in panel
+
+
+def test_a_lead_without_an_interval_is_neither_a_win_nor_a_tie_and_the_yardstick_never_wins():
+    results = compared(0.01, **{"qam-csi": 7.6, "rl": 7.3, "true-channel": 7.0})
+    results["setups"]["rl"]["gain_over"]["qam-csi"]["interval_db"] = None
+    assert findings(results) == [
+        "rl needs an SNR of 7.30 dB for a block error rate of 0.01. "
+        "Too few blocks were counted to bound its lead over qam-csi."
+    ]

@@ -15,7 +15,7 @@ from testbed.experiments.comparison.link_levels import LinkLevels, effort_for, m
 from testbed.experiments.comparison.signals import limit_problems, measure_signals, signal_captures
 from testbed.experiments.comparison.trial import Comparison
 from testbed.experiments.counting.error_counting import Tally, Unit
-from testbed.experiments.counting.error_curves import curve_problems, summarise
+from testbed.experiments.counting.error_curves import add_goodput, curve_problems, summarise
 from testbed.experiments.counting.sweep import Sweep
 from testbed.experiments.counting.turns import Turns
 from testbed.experiments.drives import planned_searches, within_limit
@@ -88,6 +88,8 @@ def evaluate(bench: Bench, transceivers: Mapping[str, Transceiver]) -> dict[str,
         if signals[name].is_ranked
     }
     setups = summarise(curves, effort, config.seed, snrs_db if bench.limit else None)
+    for name, setup in setups.items():
+        add_goodput(setup["curve"], signals[name].figures["goodput_bps"])
     return {
         "setups": {
             name: signals[name].figures | setup | _margin(setup, snrs_db.get(name)) | {"is_ranked": name in snrs_db}

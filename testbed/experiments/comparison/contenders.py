@@ -118,6 +118,7 @@ def _obtain(bench: Bench, name: str, trained: Path | None) -> tuple[Transceiver,
     from testbed.run_files.weights import save_setup
 
     model, summary = load_trained(bench.config, path)
-    save_setup(bench.folder.weights(name), model, summary)
+    if not trained:
+        save_setup(bench.folder.weights(name), model, summary)
     transceiver, drive = at_best_drive(bench, name, model.transceiver(bench.config.autoencoder.decoder))
     return transceiver, summary | drive

@@ -43,6 +43,12 @@ def summarise(
     }
 
 
+def add_goodput(curve: list[dict[str, Any]], peak_bps: float) -> None:
+    """Only the bits of blocks without errors count."""
+    for row in curve:
+        row["goodput_bps"] = peak_bps * (1 - row["block_error_rate"])
+
+
 def curve_problems(curves: Curves, effort: Effort, tolerance_db: float) -> Iterator[tuple[str, str]]:
     """Where the curves are not what was asked for, and why. A given SNR may be missed by `tolerance_db`."""
     for name, curve in curves.items():

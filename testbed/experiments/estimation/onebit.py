@@ -93,7 +93,7 @@ def _score_sweep(
             context = Context(prior, some.carrier, settings.networks, device, seed, some.quantiser.thresholds)
             return Trial(draw, some, context)
 
-        return {(snr_db, count): observed and trial(observed.first(count)) for count in sweep[snr_db]}
+        return {(snr_db, count): trial(observed.first(count)) if observed else None for count in sweep[snr_db]}
 
     def score(batch: list[tuple[float, int]]) -> list[tuple[Point, dict[str, Score]]]:
         trials = [each for sounding in batch for each in trials_of(*sounding).items()]

@@ -121,4 +121,4 @@ def load_trained(config: Config, path: Path) -> tuple[Autoencoder, dict[str, Any
             f"The shaper in {path} was trained for frames of {trained.length} samples at frame.oversampling = "
             f"{trained.oversampling}. Remove the frame settings that differ, or train it again."
         )
-    return model.to(choose_device(config.training.device)), {"weights": weight_count(model)} | summary
+    return model.to(choose_device(config.training.device)), summary | {"weights": weight_count(model)}

@@ -16,7 +16,7 @@ from testbed.experiments.checking import check
 from testbed.experiments.checking.signal_figures import goodput_bps
 from testbed.experiments.comparison.link_levels import LinkLevels
 from testbed.experiments.counting.error_counting import Effort
-from testbed.experiments.counting.error_curves import curve_problems, summarise
+from testbed.experiments.counting.error_curves import add_goodput, curve_problems, summarise
 from testbed.experiments.counting.sweep import Sweep
 from testbed.experiments.counting.turns import Counted, Turn, Turns
 from testbed.experiments.estimation.recorded import through_measured_channels
@@ -177,8 +177,7 @@ def run(bench: Bench) -> dict[str, Any]:
     receivers = summarise(curves, effort, config.seed)
     peak_bps = goodput_bps(request, measured["sample_rate_hz"])
     for receiver in receivers.values():
-        for row in receiver["curve"]:
-            row["goodput_bps"] = peak_bps * (1 - row["block_error_rate"])
+        add_goodput(receiver["curve"], peak_bps)
     return {
         "receivers": receivers,
         "problems": problems | dict(curve_problems(curves, effort, link.tolerance_db)),
