@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: calibration soak faults bench radio-host docs demo test test-long lint setup
+.PHONY: calibration soak faults bench bench-gpu radio-host docs demo test test-long lint setup
 
 demo: setup
 	$(BIN)/testbed demo
@@ -40,8 +40,14 @@ radio-host:
 
 bench: setup
 	$(BIN)/pip install --quiet --constraint constraints.txt --group bench
-	for each in peers features busy link campaign recordings monitor; do $(BIN)/python benchmarks/$$each.py || exit; done
+	for each in peers features releases busy link campaign recordings monitor; do $(BIN)/python benchmarks/$$each.py || exit; done
 	$(BIN)/python benchmarks/onebit.py scaling
+
+# It installs nothing, so it also runs where there is no network: with .venv if that exists, and else with $(PYTHON).
+bench-gpu: PRESENT = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+bench-gpu:
+	$(PRESENT) -m pytest -m gpu tests/models
+	PYTHONPATH=. $(PRESENT) benchmarks/gpu.py
 
 faults: setup
 	$(BIN)/python tests/support/faults.py

@@ -37,14 +37,11 @@ def decode_early():
     return _decoding(1024, True, "8-bit")
 
 
-def _trainer(seed):
-    plan = new_plan(testbed.load_config({"seed": seed, "training.snr_db": TRAINING_SNR_DB}), "sim", antennas=1)
-    return plan.model, ThroughChannel(plan, lambda samples: samples)
-
-
-def train():
+def train(device="cpu"):
     def action(seed=0):
-        model, trainer = _trainer(seed)
+        training = {"snr_db": TRAINING_SNR_DB, "device": device, "cuda_graphs": True}
+        plan = new_plan(testbed.load_config({"seed": seed, "training": training}), "sim", antennas=1)
+        model, trainer = plan.model, ThroughChannel(plan, lambda samples: samples)
         return seconds_to_target(
             lambda step: trainer.update(step, None), lambda: model.mapper.points().numpy(force=True), trainer.steps
         )

@@ -78,27 +78,31 @@ def equalise():
     return action, samples.numel() / 1e6
 
 
-def train():
+def train(device="cpu", compiled=False):
     """With our batch size, step sizes, cosine decay and annealing of the SNR."""
+    config.device, start = device, torch.tensor(testbed.qam(4).view(np.float32).reshape(16, 2), device=device)
+    table, level = start.clone().requires_grad_(), torch.ones((), device=device)
+    constellation = Constellation("custom", 4, points=torch.complex(*table.T), normalize=True, center=True)
+    source, mapper, channel = BinarySource(), Mapper(constellation=constellation), AWGN()
+    demapper = Demapper("app", constellation=constellation)
+
+    def loss():
+        constellation.points = torch.complex(*table.T)
+        bits = source([TRAINING_SYMBOLS, 4])
+        return torch.nn.functional.binary_cross_entropy_with_logits(demapper(channel(mapper(bits), level), level), bits)
+
+    loss = torch.compile(loss) if compiled else loss
 
     def action(seed=0, steps=600):
         config.seed = seed
-        table = torch.from_numpy(testbed.qam(4).view(np.float32).reshape(16, 2)).requires_grad_()
-        constellation = Constellation("custom", 4, points=torch.complex(*table.T), normalize=True, center=True)
-        source, mapper, channel = BinarySource(), Mapper(constellation=constellation), AWGN()
-        demapper = Demapper("app", constellation=constellation)
+        table.data.copy_(start)
         optimiser = torch.optim.Adam([table], lr=0.1)
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 
         def train_step(step):
-            level = torch.tensor(
-                10 ** (-(TRAINING_SNR_DB - 2 * np.clip((0.7 - step / steps) / 0.25, 0, 1)) / 10)
-            ).float()
-            constellation.points = torch.complex(*table.T)
-            bits = source([TRAINING_SYMBOLS, 4])
-            llrs = demapper(channel(mapper(bits), level), level)
+            level.fill_(10 ** (-(TRAINING_SNR_DB - 2 * np.clip((0.7 - step / steps) / 0.25, 0, 1)) / 10))
             optimiser.zero_grad()
-            torch.nn.functional.binary_cross_entropy_with_logits(llrs, bits).backward()
+            loss().backward()
             optimiser.step()
             decay.step()
 

@@ -38,10 +38,13 @@ def noisy_words(points, snr_db, words, seed=0):
 def seconds_to_target(train_step, points, steps):
     """Training time until the points' BMI, by quadrature, reaches the target. The quadrature is not timed."""
     seconds = 0.0
-    for step in range(steps):
-        started = time.process_time()
-        train_step(step)
-        seconds += time.process_time() - started
-        if step % 10 == 9 and quadrature_bmi(points(), TRAINING_SNR_DB) >= TARGET_BMI:
+    for first in range(0, steps, 10):
+        started = time.perf_counter()
+        for step in range(first, first + 10):
+            train_step(step)
+        # Reading the points waits for a GPU.
+        reached = points()
+        seconds += time.perf_counter() - started
+        if quadrature_bmi(reached, TRAINING_SNR_DB) >= TARGET_BMI:
             return seconds
     return np.inf

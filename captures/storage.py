@@ -18,7 +18,7 @@ from testbed.captures.recordings.sigmf_files import DATA, META, parse_metadata
 from testbed.captures.recordings.sigmf_layout import lay_out
 from testbed.captures.request import REQUEST, Request
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A request's own samples stand in the metadata, at 11 bytes each.
 _MAX_METADATA_BYTES = 2**30
 

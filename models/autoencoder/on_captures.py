@@ -65,7 +65,7 @@ class _OnPools:
     ) -> None:
         """`captures_of` gives those of each pool, by its number."""
         plan = self._plan
-        number, place = divmod(descent, max(1, pool_frames // plan.batch_frames))
+        number, place = divmod(descent, plan.recipe.pool_passes * max(1, pool_frames // plan.batch_frames))
         if self._pool is None or self._pool[0] != number:
             self._pool = number, *self._shuffled(captures_of(number), number)
         _, grid, labels = self._pool

@@ -64,6 +64,8 @@ class Recipe:
     tuning_captures: int = 12
     batch_blocks: int = 16
     refined_share: float = 0.0
+    pool_passes: int = 1
+    """Times that frames are used with the same noise. The host prepares them, and a GPU would wait for it."""
     rl_betas: tuple[float, float] = (0.9, 0.999)
     rl_receiver_every: int = 1
     """`rl` trains the receiver on one batch in so many."""

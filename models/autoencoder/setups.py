@@ -105,7 +105,9 @@ def _deep_recipe(design: Design) -> Recipe:
         _tuned_recipe(design), warmup_steps=0, always_warms_up=False, stand_in_until=0.0, tuning_captures=48
     )
     if design.settings.deep_rx == "large":
-        return replace(recipe, batch_blocks=256, warmup_steps=30_000, generated_steps=30_000, receiver_steps=200)
+        return replace(
+            recipe, batch_blocks=256, warmup_steps=30_000, generated_steps=30_000, receiver_steps=200, pool_passes=8
+        )
     return replace(recipe, rx_learning_rate=6e-3, receiver_steps=4000, refined_share=0.4)
 
 

@@ -26,7 +26,7 @@ from testbed.models.threads import limited_threads
 from testbed.run_files.progress import track
 from testbed.run_files.redaction import Redactor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "dataset.json"
 
 

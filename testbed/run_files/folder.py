@@ -36,7 +36,7 @@ from testbed.run_files.fingerprints import (
 )
 from testbed.run_files.progress import say
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PACKAGES = ("ota-testbed", "numpy", "scipy", "numba", "torch")
 
 

@@ -14,7 +14,7 @@ from testbed.captures.files import write_whole
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # What reading a damaged file may raise.
 DAMAGE = (OSError, KeyError, TypeError, ValueError, SafetensorError)
 
