@@ -5,8 +5,7 @@ Start-up, the first steps and the capture are not timed. With the device "cpu", 
 
 import os
 
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-    os.environ[variable] = "1"
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import importlib.util
 import statistics
@@ -103,6 +102,4 @@ if __name__ == "__main__":
     ours = seconds_to_bmi(our_jobs.train, device)
     for compiled in (False, True):
         theirs = seconds_to_bmi(sionna_jobs.train, device, compiled)
-        print(
-            f"To the same BMI: {ours:.2f} s, and Sionna{', compiled,' * compiled} {theirs:.2f} s: {theirs / ours:.1f}"
-        )
+        print(f"To the same BMI: {ours:.2f} s. Sionna, {compiled = }: {theirs:.2f} s, {theirs / ours:.1f} times that")

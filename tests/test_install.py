@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, cli
 
 from testbed.radio.waveform.compiled import compiled
@@ -14,6 +15,7 @@ from testbed.radio.waveform.compiled import compiled
 INSTALLED_AS = {"testbed": "testbed"} | {name: f"testbed/{name}" for name in ("captures", "models", "radio")}
 
 
+@pytest.mark.long
 def test_the_wheel_holds_every_source_file_and_runs_beside_a_users_own_modules():
     # Built from a copy, since setuptools would pack whatever an earlier build left in the checkout.
     for folder in INSTALLED_AS:

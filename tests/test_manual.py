@@ -10,10 +10,10 @@ from reader import Reader, blocks, commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.toml"))
-LONG = {"autoencoder.md", "campaigns.md", "onebit.md", "uplink.md", "paper-wgan.toml", "usrp-array.toml"}
 
 CANNOT_RUN = {
     r"sudo apt |conda |pip install |make radio-host": "installs, which .ci/run has done its own way",
+    r"make bench-gpu": "needs a GPU",
     r"make test|\.venv/bin/pytest ": "is this suite",
     r"uhd_images_downloader": "downloads firmware",
     r"ssh ": "needs an SSH server",
@@ -36,11 +36,8 @@ def reader(request, monkeypatch):
         yield reader
 
 
-def marked(paths):
-    return [pytest.param(path, id=path.name, marks=[pytest.mark.long] * (path.name in LONG)) for path in paths]
-
-
-@pytest.mark.parametrize("page", marked(PAGES))
+@pytest.mark.long
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_a_page_runs_as_written(page, reader):
     for language, content in blocks(page.read_text()):
         assert language in ("sh", "toml", "python", "text")
@@ -54,7 +51,8 @@ def test_a_page_runs_as_written(page, reader):
                 reader.type(SAME_AS.get(line.partition("#")[0].strip(), line))
 
 
-@pytest.mark.parametrize("example", marked(EXAMPLES))
+@pytest.mark.long
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_config_runs(example, reader):
     """With the command in its opening comment, unless a page has the same; or else with `check`."""
     own = re.findall(r"^# +(testbed .*)", example.read_text(), re.MULTILINE)

@@ -27,6 +27,7 @@ def test_a_version_1_channel_model_and_config_open():
     assert testbed.load_config(V1 / "config.toml").training.setup == "twin"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("run", "word", "figure"), [(V1, "twin", "constellations"), (V1_ONEBIT, "two-stage", "nmse")])
 def test_a_version_1_run_redraws(run, word, figure):
     shutil.copytree(run, "run")
@@ -43,6 +44,7 @@ def test_a_version_1_run_is_exported_and_inspected():
     assert json.loads(Path("seen/results.json").read_text())["frames_found"] >= 1
 
 
+@pytest.mark.long
 def test_version_1_weights_are_compared():
     results = testbed.run("compare", {"compare.blocks": 32, "compare.snr_db": [12]}, weights=V1)
     assert results["setups"]["twin"]["curve"][0]["block_errors"] == 0
@@ -64,6 +66,7 @@ def test_version_2_weights_return_the_bytes_in_a_version_2_capture():
     assert link.request(data=b"Format version 2").samples == pytest.approx(capture.request.samples, abs=1e-3)
 
 
+@pytest.mark.long
 def test_a_version_2_run_redraws_and_is_exported():
     shutil.copytree(V2, "run")
     assert testbed.load_config("run/config.toml").training.setup == "waveform"

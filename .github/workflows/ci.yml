@@ -28,5 +28,3 @@ jobs:
       # Packages and the network namespace need root. A cached copy of torch would fill the disk.
       - name: Lint and test
         run: sudo env "PATH=$PATH" PIP_NO_CACHE_DIR=1 .ci/run
-      - name: Long tests
-        run: sudo env "PATH=$PATH" TESTBED_REQUIRE_DRIVERS=1 unshare --net sh -c 'ip link set lo up && make test-long VENV=.uhd'

@@ -13,7 +13,7 @@ from testbed.captures.schema import Array, Schema
 from testbed.config.link import Offer
 from testbed.radio.station import MAX_CAPTURE_SAMPLES, StationInfo
 
-VERSION = 2
+VERSION = 3
 
 Values = TypeVar("Values", bound=Schema)
 Frequency = Annotated[float, Field(gt=0, le=1e12)]

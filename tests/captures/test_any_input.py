@@ -102,6 +102,7 @@ def test_damaged_files(originals, name, changes, kept):
         assert samples is None or np.array_equal(samples, expected)
 
 
+@pytest.mark.long
 @in_one_folder
 @given(fields, st.lists(fields, max_size=3) | values, st.lists(fields, max_size=2) | values)
 @example({"core:sample_rate": []}, [{"core:frequency": "high"}], None)

@@ -59,7 +59,7 @@ def test_a_stored_capture_is_enough_to_find_its_frames():
         ),
         (
             ".sigmf-meta",
-            lambda content: content.replace(b'format_version": 2', b'format_version": 99'),
+            lambda content: content.replace(b'format_version": 3', b'format_version": 99'),
             "newer",
         ),
     ],

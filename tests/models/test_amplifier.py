@@ -51,6 +51,7 @@ def twin():
     return fitted(AmplifierTwin(), plain(0))
 
 
+@pytest.mark.long
 def test_the_twin_predicts_other_frames_and_their_regrowth(twin):
     sent = plain(1) * 0.8
     predicted, truth = twin(torch.tensor(sent)).numpy(), saleh(sent)

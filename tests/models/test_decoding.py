@@ -86,6 +86,7 @@ def test_the_decoders_gradient_is_right(rng):
     assert torch.autograd.gradcheck(two_iterations, llrs, fast_mode=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n", [648, 1296, 1944])
 @pytest.mark.parametrize(("rate", "ebn0_db"), [("1/2", 3.0), ("2/3", 3.6), ("3/4", 4.2), ("5/6", 5.0)])
 @pytest.mark.parametrize("early_stop", [True, False])

@@ -18,7 +18,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 
 @pytest.mark.parametrize("parts", ["likelihood", "prior-fed", "own"])
 @pytest.mark.parametrize("iterations", [0, 2])
-def test_autoencoder_steps_stay_on_the_device(parts, iterations):
+def test_autoencoder_steps_stay_on_the_device(parts, iterations, monkeypatch):
+    monkeypatch.setattr("testbed.models.autoencoder.offline.progress_figures", lambda *_: {})
     testbed.register_setup("own", mapper=Table(), shaper=Cubic(), receiver=TwoLayers(), trained_by="twin")
     settings = {"training.decoder_iterations": iterations} | ({} if parts == "own" else {"autoencoder.demapper": parts})
     plan = plan_for(settings, "own" if parts == "own" else "sim", "meta")

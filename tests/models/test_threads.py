@@ -77,6 +77,7 @@ def test_calls_that_overlap_in_two_python_threads_leave_no_limit(three_threads):
     assert counts() == {3}
 
 
+@pytest.mark.long
 def test_torch_is_limited_when_a_call_is_the_first_to_import_it():
     script = """
 import os, sys

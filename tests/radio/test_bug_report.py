@@ -18,6 +18,7 @@ def entries(report, device, what):
     return [entry for entry in report["journal"] if entry["device"] == device and what in entry["what"]]
 
 
+@pytest.mark.long
 def test_it_holds_what_was_set_and_seen_and_nothing_private(pair, capsys):
     tx, rx, config = pair
     rx.faults.extend(["overflow", "unplug"])
@@ -44,6 +45,7 @@ def test_it_holds_what_was_set_and_seen_and_nothing_private(pair, capsys):
         assert 4 in [entry["flags"] for entry in entries(report, "rx 0", "rx status")]
 
 
+@pytest.mark.long
 def test_a_named_problem_leaves_one_and_a_good_link_or_the_simulator_none(new_pluto, world):
     unit = new_pluto()
     config = radio_config(transmitter(unit), receiver(unit))

@@ -55,6 +55,7 @@ def test_silent_after_an_exception_in_mid_measurement(pair, error):
         assert eventually(lambda: tx.is_silent)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda number: number.name
 )
@@ -124,6 +125,7 @@ def test_a_broken_capture_is_made_again_and_counted(pair, fault):
         assert station.measure(request).settings.discarded == {}
 
 
+@pytest.mark.long
 def test_a_clipped_capture_is_never_used(pair):
     _, _, config = pair
     config["radio.rx"]["gain_db"] = 55
@@ -167,6 +169,7 @@ def test_a_value_out_of_range_is_refused_with_the_range(pair, settings, message)
     assert eventually(lambda: tx.is_silent)
 
 
+@pytest.mark.long
 def test_every_experiment_runs_on_two_units_50_ppm_apart(pair):
     tx, rx, config = pair
     config["radio.rx"]["gain_db"] = "auto"
@@ -199,6 +202,7 @@ def test_the_experiments_run_on_the_other_models_and_the_old_firmware(new_unit, 
     assert [each["discarded_captures"] for each in (check, train, onebit)] == [{}] * 3
 
 
+@pytest.mark.long
 def test_the_demo_never_keys_a_radio(pair):
     tx, _, config = pair
     testbed.run(

@@ -185,6 +185,7 @@ def test_a_b210_idles_its_spare_channel_to_stream_one_way_and_two_the_other(new_
     assert [channel for channel in (0, 1) if values[f"tx {channel} gain"]] == tx
 
 
+@pytest.mark.long
 def test_receivers_whose_first_stamps_differ_are_aligned_or_tried_again(new_usrp, world):
     array, request = UsrpArray(world), frames(count=2)
     units = [new_usrp(array=array, model=model) for model in MODELS]
@@ -211,6 +212,7 @@ def run_example(experiment, name, units, settings):
     return results
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "model"),
     [("loopback", model) for model in MODELS] + [("two-channels", "B210"), ("two-channels", "X310")],

@@ -104,6 +104,7 @@ def measure(experiment, chosen):
         return execute(experiment, prepare(experiment, testbed.load_config(SHORT | chosen), {}), {}, Path(out))
 
 
+@pytest.mark.long
 def test_any_accepted_config_of_the_simulator(extremes):
     measured = []
 
@@ -134,6 +135,7 @@ def test_taps_of_any_size_are_scaled_unless_they_cancel(key):
         testbed.run("capture", SHORT | {key: [1.0] * 64})
 
 
+@pytest.mark.long
 def test_check_takes_more_transmit_channels_than_one_sounding_has_users(monkeypatch):
     monkeypatch.setattr("testbed.experiments.checking.check._FRAMES", 2)
     results = testbed.run("check", {"sim.preset": "awgn", "radio.retune": False, "radio.tx.channels": range(65)})

@@ -165,6 +165,7 @@ def test_a_training_that_diverges_but_stays_finite_says_so_and_stores_nothing(ex
     assert not [*Path("run").glob("weights/*"), *Path("run").glob("results.json")]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("settings", [{"sim.snr_db": 1}, {"autoencoder.demapper": "prior-fed"}], ids=str)
 def test_neither_a_poor_link_nor_a_short_training_counts_as_diverged(settings):
     assert testbed.run("train", TINY | settings | {"training.setup": "nn-rx"})["bmi"] < 1.5

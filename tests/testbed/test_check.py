@@ -93,6 +93,7 @@ def test_retuning_takes_the_offset_out_of_the_samples_at_any_frequency():
             assert seen_hz + capture.settings.retune_hz == pytest.approx(50e-6 * (frequency_hz or 2.4e9), abs=200)
 
 
+@pytest.mark.long
 def test_the_command_fails_on_a_bad_link_and_still_reports():
     assert cli("check").returncode == 0
     done = cli("check", "--set", "sim.snr_db=-40", "--out", "run")
@@ -102,6 +103,7 @@ def test_the_command_fails_on_a_bad_link_and_still_reports():
     assert Path("run/figures/link.png").exists()
 
 
+@pytest.mark.long
 def test_checking_never_loads_torch():
     assert (
         subprocess.run(

@@ -21,19 +21,20 @@ def test_the_demo_writes_a_whole_run_folder_that_redraws():
     assert results["nmse_db"].keys() >= {"bussgang-ls", "blmmse", "stage-one", "two-stage"}
     assert results["seconds"].keys() == results["nmse_db"].keys() | updates.keys() - {"qam", "qam-csi"}
     assert all(name in done.stdout for name in [*updates, *results["nmse_db"]])
-    for figure in ("error_rates", "constellations", "learning", "frequency_response", "nmse"):
+    for figure in ("error_rates", "goodput", "constellations", "progress", "learning", "frequency_response", "nmse"):
         assert Path(f"run/figures/{figure}.pdf").read_bytes().startswith(b"%PDF")
     rows = list(csv.DictReader(Path("run/curves/error_rates.csv").read_text().splitlines()))
     assert float(rows[0]["block_error_rate"]) == results["setups"]["qam"]["curve"][0]["block_error_rate"]
     assert testbed.load_config("run/config.toml").training.tx_updates == 3
 
     page = Path("run/report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 6
+    assert page.count('src="data:image/png') == page.count("src=") == 8
     Path("run/report.html").unlink()
     assert cli("report", "run").returncode == 0
     assert Path("run/report.html").read_text() == page
 
 
+@pytest.mark.long
 def test_init_writes_a_config_that_is_picked_up_and_never_overwritten():
     assert cli("init", "--set", "capture.count=2").returncode == 0
     assert "exists already" in cli("init").stderr
@@ -57,6 +58,7 @@ def test_neither_a_finished_run_nor_a_users_files_are_overwritten():
         testbed.run("capture", out=".")
 
 
+@pytest.mark.long
 def test_the_same_settings_give_the_same_result():
     first = testbed.run("train", TINY | {"training.setup": "wgan"})
     again = testbed.run("train", Path(first["folder"], "config.toml"))
@@ -85,6 +87,7 @@ def test_stored_captures_train_and_estimate_without_a_radio(monkeypatch):
 LINEAR = {"onebit.methods": ["bussgang-ls", "blmmse"], "onebit.draws": 2}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("preset", "snr_db", "expected_db"), [("epa", 0, -7.0), ("epa", 10, -8.4), ("pluto-pair", 10, -9.9)]
 )
@@ -96,6 +99,7 @@ def test_onebit_through_the_station_meets_the_reference_figures(preset, snr_db, 
     assert errors[1:] == sorted(errors[1:], reverse=True)
 
 
+@pytest.mark.long
 def test_an_nmse_near_the_references_own_error_is_flagged():
     settings = {
         "sim.preset": "epa",
@@ -109,6 +113,7 @@ def test_an_nmse_near_the_references_own_error_is_flagged():
     assert "limited by the reference" in Path(results["folder"], "report.html").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "antennas", "bound_db"), [("kuleuven_static_ula16", 16, -7), ("renew_uplink8_take3", 8, -3)]
 )
@@ -131,6 +136,7 @@ def test_a_file_name_stays_text_in_the_page(data):
     assert "&lt;b&gt;.npz" in Path(results["folder"], "report.html").read_text()
 
 
+@pytest.mark.long
 def test_recording_never_loads_torch_and_a_users_modules_shadow_nothing():
     for name in ("models", "radio", "captures"):
         Path(f"{name}.py").write_text("raise SystemExit('shadowed')")

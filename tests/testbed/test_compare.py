@@ -22,6 +22,7 @@ def requests(monkeypatch):
     return seen
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sweep", ["noise", "gain"])
 def test_qam_on_awgn_needs_the_snr_of_the_reference(sweep):
     settings = {
@@ -37,6 +38,7 @@ def test_qam_on_awgn_needs_the_snr_of_the_reference(sweep):
     assert ("adding noise" in Path(results["folder"], "report.html").read_text()) == (sweep == "noise")
 
 
+@pytest.mark.long
 def test_knowing_each_subcarriers_noise_gains_a_decibel_in_the_office():
     settings = {"compare": {"setups": ["qam", "qam-csi"], "blocks": 800, "enough_errors": 50, "step_db": 0.4}}
     gain = testbed.run("compare", settings)["setups"]["qam-csi"]["gain_over"]["qam"]
@@ -68,6 +70,7 @@ def test_a_lost_frame_counts_as_errors():
     assert (tally.blocks.errors, tally.bits.errors, tally.lost_frames) == (4, 1296, 1)
 
 
+@pytest.mark.long
 def test_setups_take_turns_on_seeds_that_training_never_saw(requests):
     testbed.run("compare", TINY | {"compare.setups": ["qam", "rl"], "compare.snr_db": [9.0]})
     training, evaluation = requests[:-8], requests[-8:]
@@ -138,12 +141,14 @@ def test_refining_from_decoded_data_saves_blocks_between_free_running_radios():
     assert refined[1]["block_error_rate"] < 0.01
 
 
+@pytest.mark.long
 def test_a_runs_evaluation_captures_are_not_trained_on():
     testbed.run("compare", TINY | {"compare.setups": ["qam"], "compare.snr_db": [8.0, 9.0]}, out="run")
     with pytest.raises(testbed.DataError, match="holds 0 captures"):
         testbed.run("train", {"training.setup": "nn-rx"}, captures="run/captures/evaluation")
 
 
+@pytest.mark.long
 def test_a_constellation_in_a_file_is_one_more_setup():
     Path("8 PSK.csv").write_text(
         "re,im\n"
@@ -158,6 +163,7 @@ def test_a_constellation_in_a_file_is_one_more_setup():
     assert 0.01 < setups["own-8-psk"]["curve"][0]["block_error_rate"] < 0.95
 
 
+@pytest.mark.long
 def test_counting_stops_once_the_interval_is_tight_and_names_its_decoder():
     settings = {"setups": ["qam-csi"], "snr_db": [6.5], "blocks": 10**9, "precision": 0.25}
     results = testbed.run("compare", {"sim.preset": "awgn", "compare": settings, "autoencoder.decoder": "sum-product"})
@@ -166,6 +172,7 @@ def test_counting_stops_once_the_interval_is_tight_and_names_its_decoder():
     assert results["compare"]["decoder"].startswith("layered sum-product")
 
 
+@pytest.mark.long
 def test_a_constellation_in_a_file_joins_stored_weights():
     np.save("qam.npy", testbed.qam(4))
     settings = {"constellation_files": ["qam.npy"], "blocks": 16, "snr_db": [9]}

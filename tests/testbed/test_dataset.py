@@ -70,6 +70,7 @@ def test_an_export_gives_the_runs_tensors_and_its_splits():
     assert [len(testbed.dataset("set", split=split)) for split in ("train", "test")] == [24, 6]
 
 
+@pytest.mark.long
 def test_transmitters_are_never_mixed():
     testbed.run("compare", TINY | {"compare.setups": ["qam", "rl"], "compare.snr_db": [9]}, out="run")
     with pytest.raises(testbed.DataError, match=r"2 transmitters.*qam, rl"):

@@ -59,6 +59,7 @@ def register(monkeypatch):
     return register
 
 
+@pytest.mark.long
 def test_setups_are_ranked_by_margin_at_their_own_drives_and_no_probe_is_far_out(on_air):
     results = testbed.run("compare", LIMITED | {"compare.setups": ["qam-csi", "qam-dpd"]})
     plain, shaped = results["setups"].values()
@@ -124,6 +125,7 @@ def test_a_limit_that_cannot_be_kept_is_refused_at_once(settings, remedy):
         testbed.load_config(LIMITED | settings)
 
 
+@pytest.mark.long
 def test_a_radio_host_caps_the_mean_power_and_the_search_stops_there(serve):
     served = {key: value for key, value in LINK.items() if key.startswith("sim.")}
     _, trainer = serve(served | {"link.limits.max_mean_dbfs": -20.0})
@@ -134,6 +136,7 @@ def test_a_radio_host_caps_the_mean_power_and_the_search_stops_there(serve):
     assert (setup["backoff_db"], setup["drive_bounded_by"]) == (pytest.approx(20.1), "radio host")
 
 
+@pytest.mark.long
 def test_both_drivers_carry_oversampled_frames(pair):
     request = frames(count=6, frame=testbed.FrameFormat(oversampling=4))
     with testbed.open_station(pair[2] | {"radio.sample_rate_hz": 4e6}) as station:

@@ -45,6 +45,7 @@ def exported(tmp_path_factory):
     return runs, out
 
 
+@pytest.mark.long
 def test_captures_validate_and_every_file_has_its_checksum(exported, data):
     runs, out = exported
     schema = json.loads((data / "sigmf/schema/sigmf-schema.json").read_text())
@@ -110,6 +111,7 @@ def test_users_who_sound_in_turn_keep_their_rows_and_share_a_split():
     assert abs(np.vdot(sent, received)) > 0.6 * np.linalg.norm(sent) * np.linalg.norm(received)
 
 
+@pytest.mark.long
 def test_a_users_own_waveform_leaves_with_its_bits_and_frames(monkeypatch):
     def single_carrier(symbols):
         return np.pad(symbols, [(0, 0), (0, 2160 - 1296)])

@@ -128,6 +128,7 @@ def test_the_waterfall_of_256_points_at_a_high_rate_is_found():
     assert setup["required_snr_db"] == pytest.approx(23.2, abs=0.25)
 
 
+@pytest.mark.long
 def test_a_gain_sweep_through_a_saturated_amplifier_gives_the_points_asked_for():
     settings = {"sweep": "gain", "snr_db": [6, 14, 19, 24], "blocks": 400}
     results = run("compare", QUICK | AWGN | {"sim.amplifier_saturation_db": -3, "compare": settings})
@@ -174,6 +175,7 @@ def test_the_thresholds_that_the_manual_quotes():
     assert [threshold_snr_db(bits, testbed.CodeFormat()) for bits in (4, 6)] == [6.4, 10.6]
 
 
+@pytest.mark.long
 def test_a_small_calibration_on_the_simulator():
     calibration = runpy.run_path(str(Path(ROOT, "benchmarks/calibration.py")))
     runs = {grid: [calibration["compared"]("awgn", grid, seed) for seed in range(3)] for grid in calibration["GRIDS"]}

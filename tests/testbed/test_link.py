@@ -41,6 +41,7 @@ def test_what_passes_is_encrypted_narrow_and_names_its_weights(serve):
     )
 
 
+@pytest.mark.long
 def test_a_large_waveform_and_a_rejected_capture_cross_whole(serve, rng):
     request = testbed.RawWaveform(samples=0.1 * np.exp(2j * np.pi * rng.random(300_000)))
     with testbed.open_station(serve()[1]) as remote, testbed.open_station() as local:

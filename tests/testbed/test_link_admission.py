@@ -46,6 +46,7 @@ def test_a_strangers_key_is_refused_with_a_message_on_both_sides(serve):
     assert "holds" not in host.log
 
 
+@pytest.mark.long
 def test_a_host_with_an_unknown_key_is_refused_with_a_message_on_both_sides(serve):
     host, link = serve()
     with pytest.raises(testbed.RadioError, match=r"not in link\.peers here"):
@@ -53,6 +54,7 @@ def test_a_host_with_an_unknown_key_is_refused_with_a_message_on_both_sides(serv
     assert host.says("failed the handshake")
 
 
+@pytest.mark.long
 def test_a_listening_trainer_lets_no_stranger_be_its_radio(start, capsys):
     address = free_address()
     host = start("host", ["serve"], link_settings("host", ["trainer"], connect=address))
@@ -63,6 +65,7 @@ def test_a_listening_trainer_lets_no_stranger_be_its_radio(start, capsys):
     assert "Refused the key" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_caller_without_encryption_gets_nothing(serve):
     host, link = serve()
     with zmq.Context() as context, context.socket(zmq.DEALER) as plain:
@@ -81,6 +84,7 @@ def test_another_protocol_version_is_named_on_both_sides(serve, monkeypatch):
     assert host.says("link protocols 2 and 1")
 
 
+@pytest.mark.long
 def test_the_host_enforces_its_limits_and_goes_on(serve):
     limits = {
         "link.limits.frequency_hz": [2.4e9, 2.45e9],
@@ -103,6 +107,7 @@ def test_the_host_enforces_its_limits_and_goes_on(serve):
         station.measure(frames(center_frequency_hz=2.42e9))
 
 
+@pytest.mark.long
 def test_malformed_messages_are_refused_and_the_host_goes_on(serve):
     _, link = serve()
 

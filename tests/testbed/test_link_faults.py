@@ -53,6 +53,7 @@ def test_the_transmitter_falls_silent_in_mid_capture_when_the_trainer_is_lost(se
     assert testbed.run("capture", link | {"capture.count": 1, "capture.frames": 2})["frames_found"] == 2
 
 
+@pytest.mark.long
 def test_a_terminated_host_leaves_its_radio_silent(serve, start, plutos, world):
     tx, _, radio = plutos
     (host, link), hear = serve(radio), world.hear
@@ -100,6 +101,7 @@ def test_training_survives_a_cut_and_a_restart_of_either_side(serve, start):
     )
 
 
+@pytest.mark.long
 def test_ctrl_z_waits_until_the_transmitter_is_off(start, plutos, world):
     tx, _, radio = plutos
     # Only a process group with a parent outside it can be suspended.

@@ -115,6 +115,7 @@ def test_it_transmits_only_while_watched_follows_the_level_and_shows_a_lost_radi
     assert not measured(state_where(address, lambda state: True))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
 def test_the_transmitter_is_off_when_the_monitor_ends_in_mid_capture(start, plutos, world, ending):
     tx, _, radio = plutos
@@ -136,6 +137,7 @@ def test_the_transmitter_is_off_when_the_monitor_ends_in_mid_capture(start, plut
     assert "Traceback" not in monitor.log
 
 
+@pytest.mark.long
 def test_a_radio_that_fails_while_the_monitor_ends_does_not_keep_it_alive(start, plutos, world):
     tx, _, radio = plutos
     monitor, hear = start("monitor", ["monitor"], radio | ANY_PORT), world.hear

@@ -55,6 +55,7 @@ def drawn(page):
     }
 
 
+@pytest.mark.long
 def test_the_live_page_shows_the_link_and_never_old_figures(visit, start, plutos, world):
     tx, rx, radio = plutos
     monitor = start("monitor", ["monitor"], radio | {"monitor.port": 0})
@@ -95,6 +96,7 @@ def test_the_live_page_shows_the_link_and_never_old_figures(visit, start, plutos
     assert is_blank()
 
 
+@pytest.mark.long
 def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
     odd = "<img src=x> & <b>1"
     shutil.copytree(ROOT / "tests/stored/v1", Path("campaign", odd))
@@ -117,6 +119,7 @@ def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
         assert page.locator("img, b").count() == 0
 
 
+@pytest.mark.long
 def test_a_leftover_runs_tab_does_not_start_the_station(visit, start, plutos):
     tx, rx, radio = plutos
     shutil.copytree(ROOT / "tests/stored/v1", "run")
@@ -133,6 +136,7 @@ def test_a_leftover_runs_tab_does_not_start_the_station(visit, start, plutos):
     shows(page, "The link is good")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("snr_db", [8.3, -3])
 def test_the_verdict_on_a_marginal_link_is_steady_enough_to_read(visit, start, snr_db):
     page = visit(address_of(start("monitor", ["monitor"], {"monitor.port": 0, "sim.snr_db": snr_db})))

@@ -21,6 +21,7 @@ from testbed.run_files.progress import ACTIVITY_FILE, reporting_to, track
 STORED = ROOT / "tests/stored/v1"
 
 
+@pytest.mark.long
 def test_a_run_is_followed_while_it_holds_its_lock_and_to_its_end(monkeypatch):
     seen, save = [], loop.save_checkpoint
     Path("run").mkdir()
@@ -35,7 +36,11 @@ def test_a_run_is_followed_while_it_holds_its_lock_and_to_its_end(monkeypatch):
     assert len(set(counts)) > 3
     finished = view.state({})["shown"]
     for shown in (seen[-1]["shown"], finished):
-        assert {curve["figure"]: curve["rows"] for curve in shown["curves"]} == history
+        # The curve that follows the annealing gives way to one at a single SNR, beside its baseline.
+        assert {curve["figure"]: (curve["rows"], curve["baseline"]) for curve in shown["curves"]} == {
+            "rl/white_noise_bmi": (history["rl/white_noise_bmi"], history["rl/white_noise_baseline_bmi"]),
+            "tuning/bmi": (history["tuning/bmi"], history["tuning/baseline_bmi"]),
+        }
     assert (finished["status"], finished["tables"][0]["title"]) == ("finished", "Autoencoder")
     assert not Path("run", ACTIVITY_FILE).exists()
 

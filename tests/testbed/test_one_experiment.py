@@ -31,6 +31,7 @@ def write_response(path, gain=1.0):
     np.savez(path, H=gain ** np.linspace(0, 1, 64) + 0j, subcarrier_spacing_hz=31250.0)
 
 
+@pytest.mark.long
 def test_a_changed_constellation_is_refused_by_name_and_the_same_one_resumes_from_anywhere():
     settings = COMPARE | {"compare.constellation_files": ["mine.npy"]}
     np.save("mine.npy", testbed.qam(4))
@@ -91,6 +92,7 @@ def test_a_changed_recording_or_model_is_refused_by_name(rng):
         testbed.run("capture", settings, out="run")
 
 
+@pytest.mark.long
 def test_changed_weights_are_refused_by_name():
     for seed, name in enumerate(("trained", "other")):
         testbed.run("train", TINY | {"training.setup": "nn-rx", "seed": seed}, out=name)
@@ -135,6 +137,7 @@ def damage(path, how):
     path.write_bytes(DAMAGE[how](path.read_bytes()))
 
 
+@pytest.mark.long
 def test_a_comparison_goes_on_without_its_damaged_progress_files():
     expected = testbed.run("compare", COMPARE)
     interrupt("compare", COMPARE)

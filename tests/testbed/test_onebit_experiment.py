@@ -29,6 +29,7 @@ def test_a_one_bit_receiver_uses_nothing_but_the_raw_signs():
         assert np.array_equal(getattr(full, part), getattr(one_bit, part))
 
 
+@pytest.mark.long
 def test_all_methods_and_yardsticks_are_drawn_in_the_order_that_theory_gives():
     settings = {
         "onebit.methods": list(ESTIMATORS)[:6],
@@ -62,11 +63,13 @@ def test_plutos_faults_cost_under_2_db_with_synchronisation_from_signs():
     assert impaired < clean + 2 < -19
 
 
+@pytest.mark.long
 def test_ep_holds_up_where_distortion_outweighs_the_noise():
     errors = testbed.run("onebit", QUICK | {"sim.snr_db": 40, "onebit.methods": ["ep", "blmmse"]})["nmse_db"]
     assert errors["ep"] < errors["blmmse"]
 
 
+@pytest.mark.long
 def test_a_sounding_that_the_signs_do_not_show_counts_as_lost_and_the_other_way_is_labelled():
     small = QUICK | {"radio.tx.channels": [0], "radio.rx.channels": [0], "onebit.snr_db": [-15], "sim.preset": "awgn"}
     lost = testbed.run("onebit", small)["onebit"]["points"][0]
@@ -76,6 +79,7 @@ def test_a_sounding_that_the_signs_do_not_show_counts_as_lost_and_the_other_way_
     assert "Synchronisation: full resolution" in page(helped)
 
 
+@pytest.mark.long
 def test_users_with_their_own_clocks_send_in_turn_also_from_stored_captures():
     settings = (
         QUICK | FADING | {"sim.preset": "pluto-pair", "sim.user_clocks_ppm": [0, -12, 7], "radio.rx.channels": range(8)}
@@ -92,6 +96,7 @@ def test_users_with_their_own_clocks_send_in_turn_also_from_stored_captures():
         testbed.run("onebit", settings, captures="run")
 
 
+@pytest.mark.long
 def test_two_free_running_plutos_sound_in_turn(new_pluto):
     first, second, rx = new_pluto(), new_pluto(), new_pluto()
     config = radio_config([transmitter(first), transmitter(second)], receiver(rx))
@@ -112,6 +117,7 @@ def record_positions(channel):
         testbed.run("capture", settings | {"sim": sim, "radio": radio}, out=f"array/{position}")
 
 
+@pytest.mark.long
 def test_positions_beside_a_fixed_antenna_stack_into_the_true_array(rng, monkeypatch):
     taps = np.exp(2j * np.pi * rng.random((2, 5, 2))) * [1, 0.4]
     channel = np.fft.fft(taps, 64)

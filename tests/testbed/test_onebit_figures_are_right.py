@@ -96,6 +96,7 @@ def test_a_channel_that_lasts_a_frame_is_scored_like_one_at_rest(moving):
     assert results["nmse_db"]["ep"] < -15
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
@@ -162,6 +163,7 @@ def test_the_interval_holds_the_mean_of_errors_that_scatter_by_factors(count, sc
     assert 0.93 < np.mean((low <= mean_db) & (mean_db <= high)) < 0.98
 
 
+@pytest.mark.long
 def test_intervals_through_the_station_cover(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
     from calibration_nmse import held_by_method

@@ -10,6 +10,8 @@ from helpers import TINY
 import testbed
 from testbed.report.glossary import TERMS
 
+pytestmark = pytest.mark.long
+
 PHONE_PX, A4_PX = 390, 718
 # Matplotlib's text is 10 points high, and figures are drawn at 130 pixels an inch.
 TEXT_PX = "images => images.map(each => 10 / 72 * 130 * each.clientWidth / each.naturalWidth)"

@@ -116,6 +116,7 @@ def test_a_lost_frame_counts_as_errors():
     assert (outcome.lost_frames, np.count_nonzero(outcome.wrong_bits)) == (1, 8)
 
 
+@pytest.mark.long
 def test_a_run_reports_curves_and_goodput():
     results = testbed.run("uplink", SMALL)
     low, high = results["receivers"]["lmmse"]["curve"]

@@ -24,6 +24,7 @@ RUNS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", RUNS)
 def test_results_do_not_depend_on_the_number_of_workers(command, monkeypatch):
     monkeypatch.setattr("testbed.experiments.counting.turns._ALONE_S", 0)
@@ -76,6 +77,7 @@ def is_alive(pid):
         return False
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_the_run(ending):
     settings = {"workers": 2, "compare.setups": ["qam-csi"], "compare.snr_db": [12.0], "compare.blocks": 10**8}

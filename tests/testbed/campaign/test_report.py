@@ -38,6 +38,7 @@ def test_compare_has_a_row_for_each_setup_and_no_value_where_none_was_measured(n
     assert "gap" in caption and np.isnan(figure.axes[0].lines[0].get_ydata()[0])
 
 
+@pytest.mark.long
 def test_users_text_stays_text_and_report_redraws_a_campaign(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("<i>typed\n\n"))
     testbed.run("campaign", cheap({}, positions=["=1+1", "$\\oops$ <b>"], notes="<script>"), out="run")

@@ -40,6 +40,7 @@ def test_a_point_equals_a_run_on_its_own_and_a_repeat_does_not():
     assert list(Path("run").rglob("*.html")) == [Path("run/report.html")]
 
 
+@pytest.mark.long
 def test_a_killed_campaign_equals_an_undisturbed_one(undisturbed):
     assert run_through_kills(SETTINGS, 20, 2, random.Random(0))[0] < 20
     assert contents("run") == undisturbed
@@ -55,6 +56,7 @@ def test_a_kill_just_after_a_points_results_leaves_nothing_behind():
     assert contents("run") == before
 
 
+@pytest.mark.long
 @quick
 def test_one_process_holds_the_folder_and_ctrl_c_leaves_what_is_finished():
     settings = cheap({"seed": [1]}, repeats=2, interval_s=1000)
@@ -91,6 +93,7 @@ def test_an_interval_runs_on_through_a_restart(monkeypatch):
     assert before.items() <= finished().items()
 
 
+@pytest.mark.long
 def test_a_full_disk_stops_the_campaign_and_loses_nothing(undisturbed):
     Path("disk").mkdir()
     in_private = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
@@ -156,6 +159,7 @@ def test_a_failed_point_is_recorded_and_retried_while_the_rest_go_on(monkeypatch
     assert not Path("run/failed/00001").exists()
 
 
+@pytest.mark.long
 def test_the_command_exits_with_1_and_names_the_cause_of_a_failed_point():
     campaign = start(cheap({"sim.snr_db": [-50, 20]}))
     assert campaign.process.wait(120) == 1
