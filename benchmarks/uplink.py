@@ -1,9 +1,5 @@
 """The figures of docs/uplink.md: `python benchmarks/uplink.py [JOB]...`, with the functions below as jobs."""
 
-import os
-
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-
 import sys
 import tempfile
 import time
@@ -22,10 +18,10 @@ EPA = {"sim.preset": "epa"}
 
 def curves(receivers, settings, snrs_db=None, blocks=None, **inputs):
     counts = {"compare.snr_db": snrs_db, "compare.blocks": blocks} if snrs_db else {}
-    started = time.process_time()
+    started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         results = testbed.run("uplink", settings | counts | {"uplink.receivers": receivers}, out=folder, **inputs)
-    print(f"{settings} {inputs or ''}: {time.process_time() - started:.0f} s", *results["problems"])
+    print(f"{settings} {inputs or ''}: {time.monotonic() - started:.0f} s", *results["problems"])
     for (name, required, gain, _), receiver in zip(
         uplink_table(results).rows, results["receivers"].values(), strict=True
     ):
@@ -37,21 +33,20 @@ def default():
     curves(["lmmse", "ep", "joint"], EPA)
 
 
-def epa():
-    curves(["ep", "true-channel"], EPA, [2.25, 3.5], 2400)
-    curves(["lmmse"], EPA, [6, 8.5], 2400)
+def yardstick():
+    curves(["true-channel"], EPA, [2.5, 3.5])
 
 
 def pilots():
-    curves(["joint"], EPA | {"uplink.pilot_symbols": 4}, [1.25, 2.5], 1600)
+    curves(["joint"], EPA | {"uplink.pilot_symbols": 4}, [1.25, 2.5])
 
 
 def qam64():
-    curves(["joint"], EPA | {"uplink.bits": 2, "autoencoder.bits_per_symbol": 6}, [2.25, 3.5], 2400)
+    curves(["joint"], EPA | {"uplink.bits": 2, "autoencoder.bits_per_symbol": 6}, [2.25, 3.5])
 
 
 def estimators():
-    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage"], EPA, [4], 640)
+    curves(["lmmse", "lmmse+two-stage", "ep", "ep+two-stage"], EPA, [2.5, 5, 8, 14], 800)
 
 
 def radios():
@@ -60,7 +55,7 @@ def radios():
 
 
 def measured():
-    for name in ("kuleuven_static_ula16", "espargos_static32", "kuleuven_ula64"):
+    for name in ("kuleuven_static_ula16", "espargos_static32", "kuleuven_ula64", "kuleuven_ura64"):
         curves(["lmmse", "ep", "joint"], {}, [5], 128, recording=MEASURED / f"{name}.npz")
 
 
@@ -77,6 +72,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (default, epa, pilots, qam64, estimators, radios, measured, scaling)}
+    jobs = {job.__name__: job for job in (default, yardstick, pilots, qam64, estimators, radios, measured, scaling)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()

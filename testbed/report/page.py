@@ -39,9 +39,11 @@ def write_report(folder: Path, results: Results, with_panels: bool = False) -> N
 def save_figure(figure: Figure, stem: Path, with_panels: bool) -> bytes:
     """As PNG, which is returned, and as PDF."""
     image = save(figure, stem.with_name(f"{stem.name}.png"))
-    save(figure, stem.with_name(f"{stem.name}.pdf"))
     if with_panels:
         save_panels(figure, stem.parent / "panels" / stem.name)
+    # The layout is found, and finding it again would take as long as drawing.
+    figure.set_layout_engine(None)
+    save(figure, stem.with_name(f"{stem.name}.pdf"))
     return image
 
 

@@ -5,6 +5,7 @@ from helpers import db, noise, power
 from numpy.lib.stride_tricks import sliding_window_view
 
 import testbed
+from testbed.models.channels.adversarial import Critic, windows_of
 from testbed.models.channels.polynomial import MemoryPolynomial
 from testbed.models.channels.settings import ChannelModelSettings
 
@@ -196,3 +197,13 @@ def test_a_fitted_model_serves_as_the_simulators_channel():
     assert home["ok"]
     # Five equal taps, half a microsecond apart.
     assert home["delay_spread_s"] == pytest.approx(2**0.5 / 2e6, rel=0.15)
+
+
+def test_the_critics_slopes_are_those_of_autograd():
+    critic = Critic(testbed.load_config().channel_model, memory=3)
+    windows = windows_of(torch.randn(5, 22, dtype=torch.complex64), 3)
+    received = torch.randn(5, 16, dtype=torch.complex64, requires_grad=True)
+    (expected,) = torch.autograd.grad(critic(windows, received).sum(), received, create_graph=True)
+    both = critic.slopes(windows, received.detach()), torch.view_as_real(expected)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), critic.layers[0].weight) for each in both))
