@@ -13,6 +13,7 @@ from testbed.radio.waveform.payload import payload_of
 V1 = ROOT / "tests/stored/v1"
 V1_ONEBIT = ROOT / "tests/stored/v1-onebit"
 V2 = ROOT / "tests/stored/v2"
+V3 = ROOT / "tests/stored/v3"
 
 
 def test_version_1_weights_decode_a_version_1_capture():
@@ -79,3 +80,19 @@ def test_a_version_2_uplink_frame_decodes():
     settings = {"uplink.bits": "full", "uplink.receivers": ["lmmse"], "compare.snr_db": [25]}
     (row,) = testbed.run("uplink", settings, captures=V2)["receivers"]["lmmse"]["curve"]
     assert (row["blocks"], row["block_errors"]) == (4, 0)
+
+
+def test_version_3_weights_return_the_bytes_in_a_version_3_capture_without_pilots():
+    link = testbed.load_setup(V3 / "weights/deep-rx.safetensors")
+    assert link.decode(testbed.read_capture(V3 / "captures/frames")).data == b"Format version 3"
+
+
+def test_a_version_3_twin_keeps_its_doppler_and_its_run_redraws():
+    assert testbed.load_channel_model(V3 / "weights/twin-channel.safetensors").doppler * 2e6 == pytest.approx(
+        200, rel=0.3
+    )
+    assert testbed.load_channel_model(V1 / "weights/twin-channel.safetensors").doppler == 0
+    shutil.copytree(V3, "run")
+    assert cli("report", "run").returncode == 0
+    assert "deep-rx" in Path("run/report.html").read_text()
+    assert [each["frames_found"] for each in testbed.export_run("run", "set")["captures"]] == [3]

@@ -13,8 +13,9 @@ MAX_CAPTURES = 1000
 class ChannelModelSettings(Schema):
     kinds: Annotated[list[Annotated[str, AnyCase]], Field(min_length=1)] = Field(["wgan", "twin", "polynomial"])
     """The models that `fit` fits and scores."""
-    captures: int = Field(8, ge=1, le=MAX_CAPTURES)
-    """Captures of 50 frames in the data set, when it is measured."""
+    captures: int = Field(24, ge=1, le=MAX_CAPTURES)
+    """Captures of 50 frames in the data set, when it is measured. A channel that moves needs this many to show its
+    statistics, and a steady one fewer."""
     held_out_captures: int = Field(4, ge=1, le=MAX_CAPTURES)
     """Further captures on which `fit` scores."""
     held_out: float = Field(0.4, gt=0, lt=1)

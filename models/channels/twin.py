@@ -22,6 +22,8 @@ _RIDGES = (1e-2, 1e-3, 1e-4)
 _COLOUR_BINS = 33
 _MAX_FRAME = 2**17
 _CHUNK_SAMPLES = 2**17
+# The distortion is the same in all frames, so a part of them shows it. The taps' distribution needs them all.
+_DISTORTION_SAMPLES = 2**18
 # The fit is close already, and a generator's usual steps would shake it loose.
 _REFINEMENT_SHARE = 0.02
 
@@ -67,12 +69,14 @@ class Twin(nn.Module):
         sent, received, reach = sent[:, :_MAX_FRAME], received[:, :_MAX_FRAME], min(self._reach, sent.shape[1] // 8)
         if (moving := moving_part(sent, received, plain_taps(sent, received, reach, _RIDGES[0]))) is not None:
             received = received - moving
-        kept, dc, bent = interior(sent.shape[1], reach), 0j, sent
+        kept, some = interior(sent.shape[1], reach), slice(None, None, -(-sent.numel() // _DISTORTION_SAMPLES))
+        dc, bent = 0j, sent[some]
         for ridge in _RIDGES:
-            taps = plain_taps(bent, received - dc, reach, ridge)
-            self.distortion.fit(sent, received - dc, taps, is_last=ridge == _RIDGES[-1])
-            bent = torch.cat([self.distortion(part) for part in sent.split(max(1, _CHUNK_SAMPLES // sent.shape[1]))])
-            dc = complex((received - filtered(bent, taps))[:, kept].mean())
+            taps = plain_taps(bent, received[some] - dc, reach, ridge)
+            self.distortion.fit(sent[some], received[some] - dc, taps, is_last=ridge == _RIDGES[-1])
+            bent = self._bent(sent[some])
+            dc = complex((received[some] - filtered(bent, taps))[:, kept].mean())
+        bent = bent if len(bent) == len(sent) else self._bent(sent)
         taps = plain_taps(bent, received - dc, reach, 1e-7)
         if len(sent) > 1:
             noise_power = float((received - dc - filtered(bent, taps))[:, kept].abs().square().mean()) + 1e-10
@@ -84,8 +88,11 @@ class Twin(nn.Module):
         self.dc.copy_(torch.tensor([dc.real, dc.imag]))
         # In short frames the taps have absorbed a good part of the noise.
         absorbed = 0.5 * (2 * reach + 1) / residual.shape[1]
-        self._fit_noise(clean[:, kept], residual / (1 - absorbed) ** 0.5)
+        self._fit_noise(clean[some, kept], residual[some] / (1 - absorbed) ** 0.5)
         return residual.abs().square().mean()
+
+    def _bent(self, sent: Tensor) -> Tensor:
+        return torch.cat([self.distortion(part) for part in sent.split(max(1, _CHUNK_SAMPLES // sent.shape[1]))])
 
     def _fit_noise(self, clean: Tensor, residual: Tensor) -> None:
         strength, error = (each.abs().square().flatten().numpy(force=True) for each in (clean, residual))
