@@ -29,15 +29,16 @@ SETUPS = ["qam-csi", "qam-dpd", "waveform"]
 SHORT = {
     "training.amplifier_steps": 240,
     "training.tuning_captures": 4,
+    "training.receiver_steps": 150,
     "compare.blocks": 600,
     "compare.frames_per_capture": 25,
 }
 
 
 def compare(title, limit_db, settings, setups=SETUPS):
-    started = time.process_time()
+    started = time.monotonic()
     results = testbed.run("compare", {"compare.aclr_db": limit_db, "compare.setups": setups} | settings)
-    print(f"{title}, {limit_db} dB: {time.process_time() - started:.0f} CPU-seconds, in {results['folder']}")
+    print(f"{title}, {limit_db} dB: {time.monotonic() - started:.0f} s, in {results['folder']}")
     for name, setup in results["setups"].items():
         figures = [
             f"{key} {setup[key] or np.nan:.2f}" for key in ("margin_db", "backoff_db", "aclr_db", "papr_db", "evm_db")
@@ -56,7 +57,7 @@ def points_16():
 
 
 def points_64():
-    compare("64 points", 45, PRESET | DENSE, [*SETUPS, "waveform-sim"])
+    compare("64 points", 45, PRESET | DENSE)
 
 
 def loose_limit():

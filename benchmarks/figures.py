@@ -46,15 +46,16 @@ def gains(preset, bits, snr_db, **settings):
 
 
 def receiver():
-    for refine, snr_db in ((False, [7.1, 7.3]), (True, [6.9, 7.1])):
+    for refine, snr_db in ((False, [7.1, 7.35]), (True, [6.8, 7.05])):
         settings = {"sim.preset": "pluto-pair", "compare.setups": ["qam-csi"], "compare.snr_db": snr_db}
         compare(f"pluto-pair, refine = {refine}", EVERY_BLOCK | settings | {"autoencoder.refine": refine})
 
 
 def amplifiers():
+    settings = {"channel_model.max_samples": 40_000, "channel_model.kinds": ["polynomial", "twin"]}
     for path in sorted((ROOT.parent / "shared/data/io_pairs").glob("*.npz")):
         if path.stem != "wifi_symbols":
-            models = testbed.run("fit", {"channel_model.max_samples": 40_000}, recording=path)["channel_models"]
+            models = testbed.run("fit", settings, recording=path)["channel_models"]
             print(
                 f"{path.stem}:",
                 ", ".join(f"{kind} {each['mean_error_db']:.2f} dB" for kind, each in models.items()),
@@ -70,7 +71,7 @@ def fading(rician_k_db, snr_db):
         f"K = {rician_k_db}:",
         {key: round(value, 2) for key, value in fitted["channel_models"]["twin"].items() if "tap_" in key},
     )
-    settings = EVERY_BLOCK | {"compare.setups": ["qam-csi"], "compare.snr_db": snr_db, "compare.blocks": 40_000}
+    settings = EVERY_BLOCK | {"compare.setups": ["qam-csi"], "compare.snr_db": snr_db, "compare.blocks": 20_000}
     compare("measured", settings | channel)
     compare("predicted", settings | {"sim.model_file": f"{fitted['folder']}/weights/twin-channel.safetensors"})
 
@@ -91,16 +92,16 @@ FIGURES = {
     "rl-16": lambda: reinforcement(4, 6.4),
     "rl-64": lambda: reinforcement(6, 10.6),
     "awgn-16": lambda: gains("awgn", 4, [6.45, 6.7, 6.95], **{"compare.blocks": 6000}),
-    "awgn-64": lambda: gains("awgn", 6, [10.55, 10.8, 11.05, 11.3]),
+    "awgn-64": lambda: gains("awgn", 6, [10.55, 10.8, 11.05, 11.3], **{"compare.blocks": 4000}),
     "awgn-256": lambda: gains(
         "awgn", 8, [14.2, 14.5, 14.8, 15.1, 15.4], **{"compare.blocks": 4000, "compare.enough_errors": 200}
     ),
     "office": lambda: compare("office", {}),
-    "random-taps": lambda: gains("random-taps", 4, [12.0, 13.5, 15.0]),
+    "random-taps": lambda: gains("random-taps", 4, [13.5, 15.0]),
     "receiver": receiver,
     "amplifiers": amplifiers,
-    "rayleigh": lambda: fading("off", [13.0, 14.5]),
-    "rician": lambda: fading(6.0, [13.3, 14.5]),
+    "rayleigh": lambda: fading("off", [13.5, 15.0]),
+    "rician": lambda: fading(6.0, [13.0, 14.5]),
     "retraining": retraining,
 }
 

@@ -10,8 +10,8 @@ import numpy as np
 import testbed
 
 MOBILE = {"sim.preset": "mobile"}
-# A fading link's crossing takes this many blocks a point to be known within a few tenths of a decibel.
-FADING_BLOCKS = {"compare.blocks": 24_000}
+# With this many blocks at two points around it, a fading link's crossing can be known within a few tenths of a decibel.
+FADING_BLOCKS = {"compare.blocks": 24_000, "compare.snr_db": [16.0, 18.5]}
 # Faults that no preset has.
 OTHER_FAULTS = {
     "sim.preset": "pluto-pair",
@@ -76,7 +76,7 @@ def twin():
 
 
 def no_pilots():
-    points = {"compare.snr_db": [8.0, 11.0, 14.0, 17.0, 20.0], "compare.blocks": 8000, "compare.precision": 0.0}
+    points = {"compare.snr_db": [8.0, 12.0, 16.0, 19.0], "compare.blocks": 6000, "compare.precision": 0.0}
     compare("comb", MOBILE | points, ["qam-csi"])
     compare("none", MOBILE | points | {"frame.pilots": "none"}, ["qam-csi", "deep-rx"])
 

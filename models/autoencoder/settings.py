@@ -113,7 +113,7 @@ class TrainingSettings(Schema):
     """Steps through a channel model, for `sim`, `wgan`, `twin` and your own setups trained by those."""
     amplifier_steps: int | None = Field(None, ge=1)
     """Steps through the amplifier's twin, which take their place under `compare.aclr_db` and for a predistorter. By
-    default 240 for `qam-dpd`, 900 for `waveform` and 600 for others."""
+    default 240 for `qam-dpd`, 2000 for `waveform` and 600 for others."""
     amplifier_rounds: int = Field(7, ge=1, le=100)
     """Times that the amplifier is probed and its twin fitted anew under `compare.aclr_db`. Each lets the peaks rise
     by up to 2 dB."""
@@ -127,10 +127,10 @@ class TrainingSettings(Schema):
     default 12, and 48 for `deep-rx`."""
     refined_share: float | None = Field(None, ge=0, le=1)
     """The share of those that a receiver sees with the channel refined from decoded data, as it does in its second
-    try at a frame. By default 0, and 0.4 for the small `deep-rx`."""
+    try at a frame. By default 0, and 0.4 for `waveform` and the small `deep-rx`."""
     receiver_steps: int | None = Field(None, ge=1)
-    """Gradient steps on those captures. By default one pass over them, and at least 2000 for a receiver of your
-    own."""
+    """Gradient steps on those captures. By default one pass over them, and at least 600 for `waveform`, 4000 for the
+    small `deep-rx`, and 2000 for a receiver of your own."""
 
     @model_validator(mode="after")
     def _range_rises(self) -> Self:

@@ -124,7 +124,12 @@ def _deep_variant(design: Design) -> Setup | None:
 
 _SEARCH_RECIPE = Recipe(rx_learning_rate=0.03, amplifier_steps=240)
 _WAVEFORM_RECIPE = Recipe(
-    tx_learning_rate=0.02, rx_learning_rate=8e-3, warmup_steps=0, receiver_steps=0, amplifier_steps=900
+    tx_learning_rate=0.02,
+    rx_learning_rate=8e-3,
+    warmup_steps=0,
+    receiver_steps=600,
+    amplifier_steps=2000,
+    refined_share=0.4,
 )
 
 SETUPS: dict[str, Setup] = {
