@@ -27,6 +27,7 @@ _NEGLIGIBLE = 0.01
 _MOST_OVER_TIME, _MOST_OVER_FREQUENCY = 14, 40
 _LEARNING_FRAMES, _FRAMES_AT_ONCE = 128, 16
 _PLACES = (-1, 0, 1)
+_LEAST_FADING = 3e-3
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ class Motion:
     """The same axes: the power of each one's error."""
     doppler: float
     """The largest Doppler shift, in cycles a sample."""
+
+    @property
+    def is_fading(self) -> bool:
+        """Whether it changes, within frames and between them, by more than a common phase and its own error."""
+        starts, least = self.responses[:, :, 0], 4 * self.errors[:, :, [0, -1]].mean()
+
+        def changes(first: Array, last: Array) -> bool:
+            left = power(first).sum() + power(last).sum() - 2 * np.abs(np.vecdot(first, last).sum(axis=1)).sum()
+            return bool(left >= least * first.size + _LEAST_FADING * power(first).sum())
+
+        return changes(starts, self.responses[:, :, -1]) and changes(starts[:-1], starts[1:])
 
 
 def moves(pilots: Array, response: Array) -> bool:

@@ -121,7 +121,9 @@ def equalise(found: FoundFrames) -> Reception:
     if found.request.frame.pilots != "none" or not found.request.mapper_is_table:
         return reception
     grid, phases = reception.grid, reception.estimate.phases.copy()
-    symbols, noise = (each[:, 0, TRAINING_SYMBOLS:] for each in (grid.equalised, grid.equalised_noise))
+    # More subcarriers would add time, and hardly any accuracy.
+    some = slice(None, None, found.request.frame.fft_size // 64)
+    symbols, noise = (each[:, 0, TRAINING_SYMBOLS:, some] for each in (grid.equalised, grid.equalised_noise))
     phases[:, TRAINING_SYMBOLS:] += blind_phases(
         symbols, noise + found.request.exploration_std**2, found.request.constellation
     )

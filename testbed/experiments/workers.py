@@ -57,23 +57,31 @@ def _do(*arguments: Any) -> Any:
 
 
 @contextmanager
-def forked(work: Callable[..., Any], count: int) -> Iterator[Submit]:
-    """Calls `work` in so many processes. Whatever they have not finished at the block's end is dropped."""
+def forked(work: Callable[..., Any], count: int, jobs_are_short: bool = False) -> Iterator[Submit]:
+    """Calls `work` in so many processes. Jobs that are unfinished at the block's end are dropped.
+
+    Short ones may end first: up to Python 3.11.4, a pool hangs if it is killed while it hands over a large argument.
+    """
     context, others = multiprocessing.get_context("fork"), set(multiprocessing.active_children())
     reading, writing = context.Pipe(duplex=False)
     with reading, writing, ProcessPoolExecutor(count, context, _become_worker, (work, os.getpid(), writing)) as pool:
+        # The first job forks them all.
+        pool.submit(int)
+        workers = set(multiprocessing.active_children()) - others
         try:
-            # The first job forks them all.
-            pool.submit(int)
             with relayed(reading):
-                yield lambda *arguments: pool.submit(_do, *arguments)
+                try:
+                    yield lambda *arguments: pool.submit(_do, *arguments)
+                finally:
+                    if jobs_are_short:
+                        pool.shutdown(cancel_futures=True)
         except BrokenProcessPool as error:
             raise ConfigError(
                 "A worker process was killed, most likely for lack of memory. Lower the setting `workers`, and run "
                 "the same command with the same --out to go on."
             ) from error
         finally:
-            for worker in set(multiprocessing.active_children()) - others:
+            for worker in workers:
                 worker.kill()
 
 

@@ -210,7 +210,7 @@ def _quality(capture: Capture, request: CodedFrames, reception: Reception) -> di
         "cfo_hz": reception.timing.offset * rate + capture.settings.retune_hz,
         "compression_db": decibels(diagnosis.compression(reception, request)),
         "delay_spread_s": echoes.spread / rate,
-        "doppler_hz": (motion := reception.estimate.motion) and motion.doppler * rate,
+        "doppler_hz": motion.doppler * rate if (motion := reception.estimate.motion) and motion.is_fading else None,
         "echoes_beyond_prefix": echoes.beyond_prefix,
         "echo_span_samples": echoes.span,
     }

@@ -79,7 +79,7 @@ class Turns(ExitStack):
     def _begin(self, snr_db: float, number: int, names: list[str]) -> int:
         """Returns how many jobs count these setups."""
         if new := [name for name in names if (snr_db, number, name) not in self._begun]:
-            self._submit = self._submit or self.enter_context(forked(self._job, self._workers))
+            self._submit = self._submit or self.enter_context(forked(self._job, self._workers, jobs_are_short=True))
             turns = self._trial.turns(snr_db, number, new)
             captures = self._trial.captures(turns) if self._trial.needs_this_process(number) else [None] * len(turns)
             for turn, capture in zip(turns, captures, strict=True):

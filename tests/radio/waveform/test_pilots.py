@@ -71,3 +71,12 @@ def test_the_constellation_alone_shows_a_wandering_phase(rng):
 def test_what_needs_pilots_says_so(command, settings, remedy):
     with pytest.raises(testbed.ConfigError, match=remedy):
         testbed.run(command, settings | {"frame.pilots": "none"})
+
+
+@pytest.mark.parametrize("pilots", ["scattered", "none"])
+def test_check_names_doppler_and_takes_no_phase_noise_for_it(pilots, no_report):
+    steady, moving = (
+        testbed.run("check", {"sim.preset": each, "frame.pilots": pilots}) for each in ("office", "mobile")
+    )
+    assert steady["doppler_hz"] is None
+    assert moving["doppler_hz"] == pytest.approx(200, rel=0.35)
