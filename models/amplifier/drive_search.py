@@ -26,6 +26,7 @@ _FINE_DB = 0.1
 _CLIPPED_SHARE = 7e-5
 # Changes in a probe's figures that are more than chance.
 _CLEAR_DB = 0.3
+_PLAINLY_BELOW_DB, _SCATTER_DB = 2.0, 6.0
 # From the top of a waterfall to a block error rate of 0.01.
 _WATERFALL_DB = 0.5
 
@@ -44,6 +45,8 @@ class EmissionLimit:
     frame: FrameFormat
     max_mean_dbfs: float = 0.0
     """The station's own cap."""
+    plain_drive_db: float = -np.inf
+    """Where plain frames have been measured to be within the limit."""
 
     @property
     def first_drive_db(self) -> float:
@@ -125,6 +128,10 @@ class DriveSearch:
             return round(min(self.start_db, highest_db), 3)
         probes = sorted(self.probes, key=lambda each: each.drive_db)
         wish = self._climb(probes) if any(map(self._passes, probes)) else self._look_for_room(probes)
+        top, plain_db = probes[-1], self.limit.plain_drive_db
+        if wish is None and top.drive_db < plain_db - _PLAINLY_BELOW_DB and top.room_db > -_SCATTER_DB:
+            # What looks like an edge so far below that of plain frames is the scatter of a noisy measurement.
+            wish = min(top.drive_db + SMOOTH_STEPS_DB[1], plain_db)
         if wish is None or len(probes) >= MOST_PROBES:
             return None
         wish = max(min(wish, highest_db), self.limit.frame.backoff_db - MOST_BACKOFF_DB)
@@ -140,10 +147,9 @@ class DriveSearch:
     def _climb(self, probes: list[Probe]) -> float | None:
         *_, top = passed = list(filter(self._passes, probes))
         # Where the noise sets the ACLR, it rises with the drive, and little room is no sign of an edge.
-        may_rise = top.room_db > passed[-2].room_db if passed[1:] else top.drive_db == self.limit.first_drive_db
-        if (top.room_db <= self.room_db[1] and not (may_rise and top is probes[-1])) or _margin_of(top) < max(
-            map(_margin_of, passed)
-        ) - _CLEAR_DB:
+        may_rise = top.room_db > probes[-2].room_db if probes[1:] else top.drive_db == self.limit.first_drive_db
+        is_at_edge = top.room_db <= self.room_db[1] and not (may_rise and top is probes[-1])
+        if is_at_edge or _margin_of(top) < max(map(_margin_of, passed)) - _CLEAR_DB:
             return None
         if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:
             return self._step_up(top)

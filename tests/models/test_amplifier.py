@@ -126,3 +126,14 @@ def test_what_is_never_seen_within_the_limit_never_passes_the_usual_power(aclr_o
     search = searched(aclr_of, noisy=noisy)
     assert search.best is None
     assert max(each.drive_db for each in search.probes) <= 0
+
+
+def test_an_aclr_that_rises_out_of_the_noise_is_followed_to_the_real_edge():
+    search = searched(lambda drive: min(45 + (drive + 11.6), 45 + 3 * (1 - drive)), noisy=True)
+    assert 0.8 < search.best.drive_db <= 1
+
+
+def test_a_chance_dip_far_below_the_drive_of_plain_frames_is_no_edge():
+    limit = EmissionLimit(45, WIDE, plain_drive_db=-1.0)
+    probes = [Probe(drive, 45 + room, room, True, 10.0) for drive, room in ((-12.0, 1.5), (-11.5, 0.8))]
+    assert DriveSearch(limit, -12.0, (0.7, 2.0), probes=probes).next_drive_db() == -9.5

@@ -1,5 +1,6 @@
 """Training a setup that has weights, and everything else about setups that needs torch."""
 
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from testbed.captures.errors import ConfigError, DataError, TrainingError
 from testbed.config.schema import Config
 from testbed.experiments.bench import Bench
+from testbed.experiments.drives import within_limit
 from testbed.experiments.frames import all_found_in
 from testbed.experiments.training.loop import TrainingLoop
 from testbed.experiments.training.sources import Source
@@ -60,7 +62,9 @@ def require_learning(config: Config, name: str, antennas: int) -> None:
 
 
 def learn(bench: Bench, name: str, source: Source) -> tuple[Autoencoder, dict[str, Any]]:
-    plan = new_plan(bench.config, name, source.antennas, bench.limit)
+    if limit := bench.limit:
+        limit = replace(limit, plain_drive_db=limit.frame.backoff_db - within_limit(bench).config.frame.backoff_db)
+    plan = new_plan(bench.config, name, source.antennas, limit)
     model, trainers, untrained_bmi = (
         plan.model,
         trainers_of(str(setup_for(name, plan.model.design).trained_by), plan),
