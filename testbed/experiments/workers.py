@@ -34,6 +34,15 @@ def worker_count(config: Config, runs_own_code: bool = False) -> int:
     return config.workers or (1 if runs_own_code else usable_cores())
 
 
+def can_train_in_workers(config: Config) -> bool:
+    """A GPU cannot be shared with copies of this process."""
+    from testbed.models.torch_tools import DecayingAdam, choose_device
+
+    # The first optimiser takes seconds to load more of torch, which the workers then inherit.
+    DecayingAdam([], 1.0)
+    return choose_device(config.training.device).type == "cpu"
+
+
 def _become_worker(work: Callable[..., Any], parent: int, progress: Connection) -> None:
     global _work
     _work, libc = work, ctypes.CDLL(None)

@@ -11,7 +11,7 @@ from testbed.experiments.bench import Bench, Inputs
 from testbed.experiments.drives import at_best_drive
 from testbed.experiments.training.checks import dry_run, named_setup
 from testbed.experiments.training.train import train_setup
-from testbed.experiments.workers import each_of, worker_count
+from testbed.experiments.workers import can_train_in_workers, each_of, worker_count
 from testbed.models.autoencoder.setups import BUILT_IN, SETUPS, register_setup
 from testbed.models.names import free_name
 from testbed.models.transceiver.chain import Transceiver
@@ -97,18 +97,12 @@ def obtain_all(bench: Bench) -> dict[str, tuple[Transceiver, dict[str, Any]]]:
     config, names = bench.config, bench.config.compare.setups
     learned = [name for name in reversed(BUILT_IN) if name in names and SETUPS[name].trained_by]
     apart = [name for name in learned if _weights_of(bench, name) is None] if config.simulates_here else []
-    if (workers := min(worker_count(config), len(apart))) < 2 or not _trains_on_cpu(config):
+    if (workers := min(worker_count(config), len(apart))) < 2 or not can_train_in_workers(config):
         apart = []
     with each_of(lambda name: train_setup(bench, name)[1], apart, workers) as trainings:
         for training in track(trainings, "Setups trained") if apart else ():
             training()
     return {name: _obtain(bench, name, bench.folder.weights(name) if name in apart else None) for name in names}
-
-
-def _trains_on_cpu(config: Config) -> bool:
-    from testbed.models.torch_tools import choose_device
-
-    return choose_device(config.training.device).type == "cpu"
 
 
 def _obtain(bench: Bench, name: str, trained: Path | None) -> tuple[Transceiver, dict[str, Any]]:

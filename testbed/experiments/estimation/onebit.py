@@ -26,8 +26,8 @@ from testbed.run_files.progress import track
 
 # A sweep point this near the link's own SNR would only repeat it.
 _SAME_SNR_DB = 1.0
-# Channel values of the soundings that one worker takes at a time: four at the paper's size.
-_BATCH_VALUES = 2**14
+# Channel values of the soundings that one worker takes at a time: eight at the paper's size.
+_BATCH_VALUES = 2**15
 
 # SNR in dB, and pilot symbols.
 Point = tuple[float, int]
@@ -100,9 +100,9 @@ def _score_sweep(
         scored = score_trials(settings.methods, [trial for _, trial in trials if trial])
         return [(point, next(scored) if trial else lost_scores(settings.methods)) for point, trial in trials]
 
-    # The batches do not depend on the number of workers, and so neither do the results.
+    # The batches do not depend on the number of workers, and so neither do the results. They come in pairs.
     soundings, size = list(product(sweep, range(len(draws)))), max(1, _BATCH_VALUES // draws[0].reference.size)
-    count = -(-len(soundings) // size)
+    count = min(2 * -(-len(soundings) // (2 * size)), len(soundings))
     batches, scores = [soundings[first::count] for first in range(count)], defaultdict(list)
     with each_of(score, batches, estimating_workers(bench.config, settings.methods)) as results:
         for result in track(results, "Estimating"):

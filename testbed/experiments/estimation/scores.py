@@ -10,7 +10,7 @@ import numpy as np
 
 from testbed.captures.schema import Array
 from testbed.config.schema import Config
-from testbed.experiments.workers import worker_count
+from testbed.experiments.workers import can_train_in_workers, worker_count
 from testbed.models import statistics
 from testbed.models.onebit.estimators import (
     BOUND,
@@ -94,13 +94,9 @@ class Trial:
 
 
 def estimating_workers(config: Config, methods: list[str], runs_own_code: bool = False) -> int:
-    """A GPU cannot be shared with copies of this process."""
-    if any(ESTIMATORS[method].estimate is ESTIMATORS["stage-one"].estimate for method in methods):
-        from testbed.models.torch_tools import choose_device
-
-        if choose_device(config.training.device).type != "cpu":
-            return 1
-    return worker_count(config, runs_own_code or not set(methods) <= set(BUILT_IN_ESTIMATORS))
+    workers = worker_count(config, runs_own_code or not set(methods) <= set(BUILT_IN_ESTIMATORS))
+    trains = any(ESTIMATORS[method].estimate is ESTIMATORS["stage-one"].estimate for method in methods)
+    return workers if workers == 1 or not trains or can_train_in_workers(config) else 1
 
 
 def lost_scores(methods: list[str]) -> dict[str, Score]:
