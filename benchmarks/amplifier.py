@@ -22,6 +22,7 @@ from rigs import radio_config, receiver, transmitter
 
 import testbed
 from testbed.radio.simulator.frontends import SimTransmitter
+from testbed.report.drawing import GUIDE, panels, save, style_of
 
 PRESET = {"sim.preset": "amplifier"}
 DENSE = {"autoencoder.bits_per_symbol": 6, "code.rate": "3/4"}
@@ -50,10 +51,30 @@ def compare(title, limit_db, settings, setups=SETUPS):
         ]
         print(f"  {name}: {', '.join(figures)}, bounded by the {setup['drive_bounded_by']}; {'; '.join(gains)}")
     print(f"  problems: {list(results['problems'])}", flush=True)
+    return results
+
+
+def draw_for_readme(results):
+    labels = {
+        "qam-csi": "QAM at its best back-off",
+        "waveform-sim": "Learned without the link",
+        "qam-dpd": "Clipping and predistortion",
+        "waveform": "Learned from the link",
+    }
+    figure, (panel,) = panels(1, (8.0, 3.4))
+    for name, label in labels.items():
+        setup, plain = results["setups"][name], results["setups"]["qam-csi"]
+        rows = [row for row in setup["curve"] if row["block_errors"]]
+        losses = [setup["margin_db"] - plain["margin_db"] + setup["required_snr_db"] - row["snr_db"] for row in rows]
+        panel.semilogy(losses, [row["block_error_rate"] for row in rows], label=label, **style_of(name))
+    panel.axhline(0.01, **GUIDE)
+    panel.set(xlabel="Path loss beyond what plain QAM can bear, dB", ylabel="Block error rate")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    save(figure, Path(__file__).parents[1] / "docs/gain.png")
 
 
 def points_16():
-    compare("16 points", 45, PRESET, [*SETUPS, "waveform-sim"])
+    draw_for_readme(compare("16 points", 45, PRESET, [*SETUPS, "waveform-sim"]))
 
 
 def points_64():
