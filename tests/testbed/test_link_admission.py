@@ -79,9 +79,9 @@ def test_a_caller_without_encryption_gets_nothing(serve):
 def test_another_protocol_version_is_named_on_both_sides(serve, monkeypatch):
     host, link = serve()
     monkeypatch.setattr(messages, "VERSION", 1)
-    with pytest.raises(testbed.RadioError, match="link protocols 1 and 2"):
+    with pytest.raises(testbed.RadioError, match="link protocols 1 and 3"):
         testbed.run("check", link)
-    assert host.says("link protocols 2 and 1")
+    assert host.says("link protocols 3 and 1")
 
 
 @pytest.mark.long
