@@ -18,8 +18,7 @@ from testbed.models.decoding.placement import placement_of
 from testbed.models.steps import Number
 from testbed.models.torch_tools import has_collapsed, require_finite, seeded
 from testbed.models.trainer import FRAMES_PER_CAPTURE, Proposal
-from testbed.models.transceiver.chain import Transceiver
-from testbed.models.transceiver.receivers import exact_receiver
+from testbed.models.transceiver.chain import Transceiver, exact_transceiver
 from testbed.radio.waveform.demodulation import FoundFrames, frames_in
 from testbed.radio.waveform.grid import Grid
 from testbed.radio.waveform.payload import payload_of
@@ -87,8 +86,8 @@ class _OnPools:
     @cached_property
     def _classical(self) -> Transceiver | None:
         """Where the mapper is a table of points."""
-        points = (modulator := self._plan.model.modulator()).constellation
-        return None if points is None else Transceiver(modulator, exact_receiver(points))
+        points = self._plan.model.modulator().constellation
+        return None if points is None else exact_transceiver(points)
 
     def _grid_of(self, index: int, reception: Reception) -> Grid:
         """A share of the captures comes as in a second try, with the channel refined from the classical decoding."""

@@ -50,7 +50,7 @@ class TrainingPlan:
 
     @property
     def _network_rate(self) -> float:
-        return self.training.rx_learning_rate or self.recipe.rx_learning_rate
+        return float(self.chosen("rx_learning_rate"))
 
     def receiver_optimiser(self, rate: float | None = None) -> DecayingAdam:
         return DecayingAdam(self.model.receiver_weights(), rate or self._network_rate)
@@ -59,7 +59,7 @@ class TrainingPlan:
         """The mapper's and the shaper's."""
         of_mapper = weights_of(self.model.mapper)
         return [
-            DecayingAdam(of_mapper, self.training.tx_learning_rate or self.recipe.tx_learning_rate, betas),
+            DecayingAdam(of_mapper, self.chosen("tx_learning_rate"), betas),
             DecayingAdam(self.model.transmitter_weights()[len(of_mapper) :], self._network_rate, betas),
         ]
 

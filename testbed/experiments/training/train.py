@@ -127,12 +127,12 @@ def _describe(config: Config, transceiver: Transceiver, source: Source) -> dict[
 
 def _score(bench: Bench, transceiver: Transceiver, source: Source, is_told: bool = False) -> dict[str, Any]:
     """BMI at the training SNR. It stays None if no stored capture was sent by this transmitter."""
-    config, scores = bench.config, []
+    config, scores, tell = bench.config, [], teller(bench.config) if is_told else None
     captures = source.held_out(Proposal(transceiver.modulator), "bmi", SCORING_CAPTURES)
     all_found_in(captures)
     for index, (capture, found) in enumerate((each, found) for each in captures if (found := found_in(each))):
         reception = equalise(found.at_snr(config.training_snr_db, bench.seed("scoring noise", index)))
-        grid = (teller(config)(reception, capture) if is_told else reception).grid
+        grid = (tell(reception, capture) if tell else reception).grid
         labels = payload_of(found.request).labels[found.indices]
         bmi = bitwise_information(transceiver.receiver, grid, labels, config.design.placement)
         scores.append([bmi, min(config.training_snr_db, (found.recorded or found.levels).snr_db)])
