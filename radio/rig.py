@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from testbed.captures.errors import ConfigError, RadioError
+from testbed.radio.devices import DEVICES, silence
 from testbed.radio.frontend import Application, RxFrontEnd, Sending, TxFrontEnd, prepare_all
+from testbed.radio.guard import await_guard, guarding
 from testbed.radio.interrupts import exit_through_cleanup, uninterrupted
 from testbed.radio.pluto.device import PlutoDevice
 from testbed.radio.pluto.frontends import PlutoReceiver, PlutoTransmitter
@@ -21,9 +23,6 @@ from testbed.radio.usrp.transmitter import UsrpTransmitter
 
 # Rates that differ by less than this look like two crystals, which the receiver follows anyway.
 _RATE_TOLERANCE = 20e-6
-
-
-_DEVICES: dict[str, type[PlutoDevice | UsrpDevice]] = {"pluto": PlutoDevice, "usrp": UsrpDevice}
 
 
 class TransmitterGroup:
@@ -73,7 +72,10 @@ class Devices:
 
     def get(self, settings: FrontEndSettings) -> Any:
         if settings.address not in self._open:
-            device = self._open[settings.address] = _DEVICES[settings.backend](settings.address or "")
+            await_guard(address := settings.address or "")
+            device = self._open[settings.address] = DEVICES[settings.backend](address)
+            if isinstance(settings, TransmitterSettings):
+                self._cleanup.enter_context(guarding(settings.backend, address))
             self._cleanup.callback(device.release)
             self._cleanup.callback(_to_the_end, device.ensure_silent)
             device.ensure_silent()
@@ -171,15 +173,13 @@ def open_rig(
 def silence_all(radio: RadioSettings) -> list[str]:
     """Silence every real device in the settings, and return their names. One that fails does not stop the rest."""
     real = {
-        side.address or "": side.backend for side in (*radio.transmitters, *radio.receivers) if side.backend in _DEVICES
+        side.address or "": side.backend for side in (*radio.transmitters, *radio.receivers) if side.backend in DEVICES
     }
     names, failures = [], []
     for address, backend in real.items():
         try:
-            device = _DEVICES[backend](address)
-            _to_the_end(device.ensure_silent)
-            device.release()
-            names.append(device.name)
+            await_guard(address)
+            names.append(silence(backend, address))
         except RadioError as error:
             failures.append(str(error))
     if failures:

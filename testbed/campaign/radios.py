@@ -39,7 +39,7 @@ def on_the_same_hosts(point: Point, campaign: RunFolder) -> AbstractContextManag
 
 
 def check_stations(points: Iterable[Point], campaign: RunFolder | None = None) -> None:
-    """Try each swept value of a station's settings once. This also silences a radio that a kill left on."""
+    """Try each swept value of a station's settings once. This also silences a radio that was left on."""
     tried: set[str] = set()
     for point in points:
         values = {""} | {repr(pair) for pair in point.settings.items() if pair[0].startswith(("radio", "sim", "link"))}

@@ -58,7 +58,7 @@ def check(config: ConfigFile = None, overrides: Overrides = None, out: Out = Non
 
 @app.command()
 def off(config: ConfigFile = None, overrides: Overrides = None) -> None:
-    """Silence the radios, for example after the program was killed."""
+    """Silence the radios, for example after the computer lost power."""
     from testbed.radio.rig import silence_all
 
     names = silence_all(load(config, overrides).radio)

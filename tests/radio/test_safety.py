@@ -1,8 +1,10 @@
 """What holds for both kinds of real radio, through their vendors' libraries."""
 
+import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from helpers import COMMAND, TINY, cli, frames
 from rigs import radio_config, receiver, transmitter
 
 import testbed
+from testbed.radio import guard
 from testbed.radio.interrupts import uninterrupted
 from testbed.radio.waveform.receiver import receive
 
@@ -59,7 +62,7 @@ def test_silent_after_an_exception_in_mid_measurement(pair, error):
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda number: number.name
 )
-def test_silent_after_a_signal_or_after_off(pair, number, world):
+def test_silent_after_a_signal(pair, number, world):
     tx, _, config = pair
     write_config(config | {"capture.count": 10000})
     hear, signalled = world.hear, []
@@ -68,7 +71,7 @@ def test_silent_after_a_signal_or_after_off(pair, number, world):
         samples = hear(*arguments)
         if list(Path().glob("run/captures/*-meta")) and not signalled:
             signalled.append(tx.is_radiating)
-            process.send_signal(number)
+            os.killpg(process.pid, number)
         return samples
 
     world.hear = signal_while_transmitting
@@ -76,17 +79,53 @@ def test_silent_after_a_signal_or_after_off(pair, number, world):
     process = subprocess.Popen(
         [*COMMAND, "capture", "--out", "run"],
         stderr=subprocess.PIPE,
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     _, errors = process.communicate(timeout=120)
     assert signalled == [True]
     assert process.returncode in (128 + number, -signal.SIGKILL)
     assert b"Traceback" not in errors
-    if number == signal.SIGKILL:
-        assert not tx.is_silent
-        assert "Silenced" in cli("off").stdout
+    assert (b"Silenced the" in errors) == (number == signal.SIGKILL)
     assert eventually(lambda: tx.is_silent)
     assert all(testbed.read_capture(path) for path in Path().glob("run/captures/*-meta"))
+
+
+# Signals reach only the main thread, and a crash runs no handler at all.
+DIES_WHILE_SENDING = """
+import os, signal, threading, testbed
+
+def measure():
+    with testbed.open_station(testbed.load_config("config.toml")) as station:
+        station.receiver.record = lambda *_: (input(), os.kill(os.getpid(), signal.SIGTERM), input())
+        station.measure(testbed.CodedFrames(constellation=testbed.qam(2), count=2))
+
+(thread := threading.Thread(target=measure)).start()
+thread.join()
+"""
+
+
+@pytest.mark.long
+def test_a_program_that_dies_is_silenced_before_its_successor_sends(new_pluto):
+    tx = new_pluto()
+    write_config(config := radio_config(transmitter(tx), receiver(tx)))
+    with subprocess.Popen([sys.executable, "-c", DIES_WHILE_SENDING], stdin=subprocess.PIPE, bufsize=0) as process:
+        assert eventually(lambda: tx.is_radiating and tx.highest_gain_db == tx.nominal_tx_gain_db)
+        process.stdin.write(b"\n")
+        assert process.wait(timeout=60) == -signal.SIGTERM
+    assert eventually(lambda: tx.is_silent or Path(guard._turn_at(tx.address).lock_file).exists())
+    with testbed.open_station(config):
+        commands = len(tx.log)
+        time.sleep(2)
+        assert (len(tx.log), tx.is_silent) == (commands, True)
+
+
+def test_off_silences_what_another_program_left_on(new_pluto):
+    tx = new_pluto()
+    write_config(radio_config(transmitter(tx), receiver(tx)))
+    assert not tx.is_silent
+    assert "Silenced" in cli("off").stdout
+    assert tx.is_silent
 
 
 def test_a_second_ctrl_c_waits_until_the_transmitter_is_off():
