@@ -39,14 +39,16 @@ class SyntheticLink:
 
         return brentq(excess, -30, 60)
 
-    def compare(self, seed, start_db=6.4, **settings):
-        effort, rng = Effort(CompareSettings(**settings), self.unit, BLOCKS_PER_FRAME), np.random.default_rng(seed)
+    def compare(self, seed, start_db=6.4, stored=False, **settings):
+        effort = Effort(CompareSettings(**settings), self.unit, BLOCKS_PER_FRAME, reuses_captures=stored)
+        rng = np.random.default_rng(seed)
         shape = (effort.frames, BLOCKS_PER_FRAME)
 
         def count(snr_db, next_turns, _):
             turn, counted = min(next_turns.values()), {}
             draws = {"block": 0, "frame": effort.frames, "capture": 1}[self.unit]
-            gains = rng.gamma(2, 0.5, (draws, 1)) if draws else np.ones((1, 1))
+            fading = np.random.default_rng([seed, turn]) if stored else rng
+            gains = fading.gamma(2, 0.5, (draws, 1)) if draws else np.ones((1, 1))
             rng_shared = np.random.default_rng([seed, turn, int(abs(snr_db) * 1e3)])
             shared, floor = rng_shared.standard_normal(shape), rng_shared.random(shape) < self.floor
             for name in (name for name, its in next_turns.items() if its == turn):

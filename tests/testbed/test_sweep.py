@@ -35,6 +35,15 @@ def test_intervals_of_required_snr_and_gain_cover(link, settings, seeds, widest_
     assert np.median(np.diff(list(filter(None, intervals)))) < widest_db
 
 
+@pytest.mark.long
+def test_more_points_on_the_same_captures_do_not_narrow_an_interval():
+    """The required SNR is then the fifth deepest of 500 fades. Order statistics leave that open by about 3.9 dB."""
+    link = SyntheticLink({"a": 6.6}, "capture")
+    settings = {"snr_db": list(range(14, 24)), "blocks": 2000, "frames_per_capture": 1}
+    intervals = [link.compare(seed, stored=True, **settings)["a"]["required_snr_interval_db"] for seed in range(12)]
+    assert np.median(np.diff(list(filter(None, intervals)))) == pytest.approx(3.9, abs=0.7)
+
+
 def test_the_waterfall_is_found_from_either_side():
     link = SyntheticLink({"below": -3.0, "above": 22.0})
     for name, setup in link.compare(0).items():

@@ -85,6 +85,8 @@ class Effort:
     unit: Unit
     blocks_per_frame: float
     """With a fraction where codewords run across frames."""
+    reuses_captures: bool = field(default=False, kw_only=True)
+    """Whether all points are counted on the same captures, and so share their luck."""
 
     @property
     def frames(self) -> int:

@@ -84,12 +84,13 @@ def _snr_residuals_db(tally: Tally) -> Array:
 
 
 def _crossing(curve: dict[float, Tally], effort: Effort, seed: int, setup: int) -> Crossing:
-    """By a multiplier bootstrap. Each group of captures has the same multipliers in all setups, which pairs them."""
+    """By a multiplier bootstrap. A group of captures has the same multipliers wherever it is counted."""
     curve, scores, snr_errors_db = _in_order(curve), [], []
     bends, *own = np.random.default_rng([seed, setup]).standard_normal((1 + len(curve), _DRAWS))
     for (asked_db, tally), alone in zip(curve.items(), own, strict=True):
         errors, trials = np.transpose(tally.blocks.groups)
-        rng = np.random.default_rng([seed, int(np.float64(asked_db).view(np.uint64)), 1])
+        captures = 0 if effort.reuses_captures else int(np.float64(asked_db).view(np.uint64))
+        rng = np.random.default_rng([seed, captures, 1])
         multipliers, residuals = rng.standard_normal((errors.size, _DRAWS)), errors - tally.blocks.rate * trials
         # Few groups overstate how alike two setups are, so that share of the scatter is left unpaired.
         paired = 1 - 1 / errors.size if (scatter := np.linalg.norm(residuals)) > 1e-6 else 0

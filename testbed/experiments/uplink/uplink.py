@@ -87,7 +87,7 @@ def _effort(config: Config, request: UplinkFrame, available: float = np.inf) -> 
     blocks = Format.of(request, config.autoencoder).placement.blocks
     most = min(config.compare.blocks or _DEFAULT_USER_FRAMES * blocks, available * request.users * blocks)
     settings = config.compare.model_copy(update={"blocks": int(most), "frames_per_capture": 1})
-    return _UplinkEffort(settings, "capture", request.users * blocks, request.users)
+    return _UplinkEffort(settings, "capture", request.users * blocks, request.users, reuses_captures=available < np.inf)
 
 
 def planned_requests(config: Config, inputs: Inputs) -> Iterator[PlannedRequest]:
