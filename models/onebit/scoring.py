@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from testbed.captures.schema import Array
+from testbed.models.statistics import TAILS
 from testbed.radio.waveform.signals import decibels, power
 
 COMBINERS = ("mrc", "zf")
+_MIDPOINTS = (np.arange(200) + 0.5) / 200
 
 
 def antenna_errors(estimate: Array, reference: Array, scale: float | None = None) -> tuple[Array, Array]:
@@ -37,15 +39,22 @@ def median_nmse(estimate: Array, reference: Array) -> float:
 def mean_interval_db(errors: Sequence[float]) -> tuple[float, float] | None:
     """A 95% interval for the mean of a few errors, in dB. None for one alone.
 
-    Errors scatter by factors, so this is Cox's interval for a log-normal mean, with Student's quantile:
-    m + s^2 / 2 +- t sqrt(s^2 / n + s^4 / (2 (n - 1))), where m and s^2 are the logarithms' mean and variance.
+    Errors scatter by factors, so the mean is that of a log-normal, m + s^2 / 2 in the logarithms' mean and variance.
+    The lower end is Cox's. His upper end is too low for a few errors, so that one is Krishnamoorthy and Mathew's: it
+    averages over all variances that the sample allows.
     """
     if (count := len(errors)) < 2:
         return None
     logs = np.log(np.add(errors, 1e-20))
-    variance = logs.var(ddof=1)
-    reach = special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
-    low_db, high_db = 10 / np.log(10) * (logs.mean() + variance / 2 + np.array([-reach, reach]))
+    variance = logs.var(ddof=1) + 1e-20
+    reach = special.stdtrit(count - 1, TAILS[1]) * np.sqrt(variance / count + variance**2 / (2 * (count - 1)))
+    allowed = variance * (count - 1) / special.chdtri(count - 1, _MIDPOINTS)
+
+    def excess(end: float) -> float:
+        return float(special.ndtr((end - allowed / 2) / np.sqrt(allowed / count)).mean() - TAILS[1])
+
+    high = optimize.brentq(excess, 0, allowed.max() + 5 * allowed.max() ** 0.5)
+    low_db, high_db = 10 / np.log(10) * (logs.mean() + np.array([variance / 2 - reach, high]))
     mean_db = decibels(float(np.mean(errors)))
     # After the best scale, no estimate errs by more than the channel's own power.
     return min(float(low_db), mean_db), float(np.clip(high_db, mean_db, 0))

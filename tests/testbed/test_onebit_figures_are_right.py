@@ -160,7 +160,8 @@ def test_the_interval_holds_the_mean_of_errors_that_scatter_by_factors(count, sc
     errors = 10 ** (rng.normal(-30, scatter_db, (4000, count)) / 10)
     mean_db = -30 + np.log(10) / 20 * scatter_db**2
     low, high = np.transpose([mean_interval_db(each) for each in errors])
-    assert 0.93 < np.mean((low <= mean_db) & (mean_db <= high)) < 0.98
+    assert 0.945 < np.mean((low <= mean_db) & (mean_db <= high)) < 0.98
+    assert np.mean(high < mean_db) < 0.032
 
 
 @pytest.mark.long
