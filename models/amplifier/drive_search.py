@@ -12,15 +12,14 @@ from testbed.models.threshold import qam_bmi, threshold_snr_db
 from testbed.radio.waveform.emissions import MIN_OCCUPIED_SHARE, Emissions
 from testbed.radio.waveform.signals import decibels
 
-MOST_PROBES, PROBE_FRAMES = 60, 16
+MOST_PROBES, PROBE_FRAMES = 120, 16
 # Where a search begins, unless frame.backoff_db is more.
 _FIRST_BACKOFF_DB = 24.0
 
-# A plain amplifier compresses gradually. Behind a predistorter it stays clean up to a wall, which gives no warning.
-SMOOTH_STEPS_DB, SHAPED_STEPS_DB = (0.25, 2.0), (0.15, 0.5)
-
-# A step allows for the ACLR to fall by this many decibels for each of drive. A smooth amplifier's falls by 2 to 4.
+# A smooth amplifier's ACLR falls by 2 to 4 dB for each decibel of drive.
 _STEEPEST_FALL = 7.0
+# A step allows for the ACLR to fall this many times as fast as it last did.
+_STEEPENING = 4.0
 _FINE_DB = 0.1
 # Of the I and Q values. Plain frames lose as many at the least back-off that can be set.
 _CLIPPED_SHARE = 7e-5
@@ -31,6 +30,18 @@ _PLAINLY_BELOW_DB, _SCATTER_DB = 2.0, 6.0
 _WATERFALL_DB = 0.5
 
 Bound = Literal["emissions", "distortion", "converter", "radio host"]
+
+
+@dataclass(frozen=True)
+class Stride:
+    least_db: float
+    longest_db: float
+    fall: float
+    """The fall of the ACLR that a step allows for, in decibels for each of drive."""
+
+
+# A plain amplifier compresses gradually. Behind a predistorter it stays clean up to a wall, which gives little warning.
+SMOOTH, SHAPED = Stride(0.25, 2.0, _STEEPEST_FALL), Stride(0.1, 0.5, 25.0)
 
 
 @cache
@@ -92,10 +103,11 @@ class DriveSearch:
     """The least room that passes, and the most that ends the search."""
     ceiling_db: float = np.inf
     probes: list[Probe] = field(default_factory=list)
-    steps_db: tuple[float, float] = SMOOTH_STEPS_DB
-    """The least and the longest."""
+    stride: Stride = SMOOTH
     known_db: float = -np.inf
     """A drive at which training has just measured this transmitter. Up to there, the steps are long."""
+    earlier: list[Probe] = field(default_factory=list)
+    """Those of another search with this transmitter. They only warn of a wall."""
 
     def _passes(self, probe: Probe) -> bool:
         return probe.room_db >= self.room_db[0]
@@ -131,7 +143,7 @@ class DriveSearch:
         top, plain_db = probes[-1], self.limit.plain_drive_db
         if wish is None and top.drive_db < plain_db - _PLAINLY_BELOW_DB and top.room_db > -_SCATTER_DB:
             # What looks like an edge so far below that of plain frames is the scatter of a noisy measurement.
-            wish = min(top.drive_db + SMOOTH_STEPS_DB[1], plain_db)
+            wish = min(top.drive_db + SMOOTH.longest_db, plain_db)
         if wish is None or len(probes) >= MOST_PROBES:
             return None
         wish = max(min(wish, highest_db), self.limit.frame.backoff_db - MOST_BACKOFF_DB)
@@ -139,9 +151,13 @@ class DriveSearch:
 
     def _step_up(self, probe: Probe) -> float:
         if probe.drive_db < self.known_db - _FINE_DB:
-            return min(probe.drive_db + SMOOTH_STEPS_DB[1], self.known_db)
+            return min(probe.drive_db + SMOOTH.longest_db, self.known_db)
         room_db = abs(probe.room_db - self.room_db[0])
-        step_db = np.clip(room_db / _STEEPEST_FALL, *self.steps_db)
+        step_db = np.clip(room_db / self.stride.fall, self.stride.least_db, self.stride.longest_db)
+        below = [each for each in self.probes + self.earlier if each.drive_db < probe.drive_db - _FINE_DB]
+        fall = _fall(max(below, key=lambda each: each.drive_db), probe) if below else 0
+        if fall > 0 and probe.room_db > 0:
+            step_db = min(step_db, max(probe.room_db / (_STEEPENING * fall), _FINE_DB / 5))
         return probe.drive_db + min(float(step_db), max(probe.headroom_db, 0))
 
     def _climb(self, probes: list[Probe]) -> float | None:
@@ -173,8 +189,8 @@ class DriveSearch:
         return self._step_up(top) if is_improving else min(self._step_up(top), 0.0)
 
 
-def steps_for(shaper: object) -> tuple[float, float]:
-    return SMOOTH_STEPS_DB if shaper is None else SHAPED_STEPS_DB
+def stride_for(shaper: object) -> Stride:
+    return SMOOTH if shaper is None else SHAPED
 
 
 def _margin_of(probe: Probe) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from testbed.captures.errors import RadioError
-from testbed.models.amplifier.drive_search import MOST_PROBES, PROBE_FRAMES, DriveSearch, Probe, needed_bmi, steps_for
+from testbed.models.amplifier.drive_search import MOST_PROBES, PROBE_FRAMES, DriveSearch, Probe, needed_bmi, stride_for
 from testbed.models.amplifier.twin import AmplifierTwin
 from testbed.models.autoencoder.differentiable import grid_of, transmission_of
 from testbed.models.autoencoder.offline import ThroughChannel, random_labels
@@ -110,7 +110,7 @@ class Probing:
         start_db, ceiling_db = (
             (limit.first_drive_db, math.inf) if self._is_first else (trained_db - _CAUTION_DB, trained_db)
         )
-        return DriveSearch(limit, start_db, _ROOM_DB, ceiling_db, self._probes, steps_for(self._plan.model.shaper))
+        return DriveSearch(limit, start_db, _ROOM_DB, ceiling_db, self._probes, stride_for(self._plan.model.shaper))
 
     def propose(self, step: int) -> Proposal | None:
         drive_db = self._search().next_drive_db() if self._plan.limit else None if self._captures else 0.0

@@ -13,12 +13,12 @@ from testbed.experiments.bench import Bench, PlannedRequest
 from testbed.experiments.frames import all_found_in, qam_frames
 from testbed.models.amplifier.drive_search import (
     PROBE_FRAMES,
-    SHAPED_STEPS_DB,
+    SHAPED,
     DriveSearch,
     EmissionLimit,
     Probe,
     needed_bmi,
-    steps_for,
+    stride_for,
 )
 from testbed.models.decoding.idd import bitwise_information
 from testbed.models.threshold import threshold_snr_db
@@ -101,15 +101,17 @@ def _search(bench: Bench, limit: EmissionLimit, name: str, transceiver: Transcei
         return search
 
     def measure() -> dict[str, Any]:
-        steps_db = steps_for(modulator.shaper)
-        near = last = DriveSearch(limit, limit.first_drive_db, _NEAR_DB, steps_db=steps_db, known_db=known_db)
+        stride = stride_for(modulator.shaper)
+        near = last = DriveSearch(limit, limit.first_drive_db, _NEAR_DB, stride=stride, known_db=known_db)
         probed(near, "drive", PROBE_FRAMES, 1)
         start = near.best or near.cleanest
         # Short probes may fail for their own uncertainty alone.
         may_pass = start.aclr_db > limit.aclr_db or start.is_limited_by_noise
         if confirms if near.best else may_pass:
             ceiling_db = np.inf if near.best and near.bound == "emissions" else start.drive_db
-            confirming = DriveSearch(limit, start.drive_db, _CONFIRMED_DB, ceiling_db, steps_db=SHAPED_STEPS_DB)
+            confirming = DriveSearch(
+                limit, start.drive_db, _CONFIRMED_DB, ceiling_db, stride=SHAPED, earlier=near.probes
+            )
             last = probed(confirming, "signal", bench.config.compare.frames_per_capture, CONFIRMING_CAPTURES)
         chosen = last.best or near.cleanest
         return {

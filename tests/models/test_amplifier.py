@@ -9,7 +9,7 @@ from helpers import db, frames, noise, power
 from scipy import signal
 
 import testbed
-from testbed.models.amplifier.drive_search import DriveSearch, EmissionLimit, Probe
+from testbed.models.amplifier.drive_search import SHAPED, DriveSearch, EmissionLimit, Probe
 from testbed.models.amplifier.peak_reduction import ClippingAndFiltering
 from testbed.models.amplifier.predistortion import PredistortingShaper
 from testbed.models.amplifier.twin import AmplifierTwin
@@ -83,9 +83,9 @@ def test_clipping_and_filtering_cuts_peaks_and_adds_nothing_next_door():
     assert aclr_db(reduced) > 65
 
 
-def searched(aclr_of, margin_of=lambda drive: drive, cap=0.0, papr=10.0, noisy=False):
+def searched(aclr_of, margin_of=lambda drive: drive, cap=0.0, papr=10.0, noisy=False, **options):
     limit = EmissionLimit(45, WIDE, cap)
-    search = DriveSearch(limit, limit.first_drive_db, (0.1, 0.5))
+    search = DriveSearch(limit, limit.first_drive_db, (0.1, 0.5), **options)
     while (drive := search.next_drive_db()) is not None:
         search.probes.append(
             Probe(drive, aclr_of(drive), aclr_of(drive) - 45, noisy, 12 - papr - drive, margin_of(drive))
@@ -98,8 +98,17 @@ def searched(aclr_of, margin_of=lambda drive: drive, cap=0.0, papr=10.0, noisy=F
 def test_the_search_comes_from_below_and_hardly_oversteps(fall, best):
     search = searched(lambda drive: min(55, 45 + fall * (best - drive)))
     assert best - 0.5 / fall - 0.05 <= search.best.drive_db <= best
-    assert min(each.aclr_db for each in search.probes) > 45 - 0.25 * fall
+    assert min(each.aclr_db for each in search.probes) > 45 - 0.02 * fall
     assert search.bound == "emissions"
+
+
+@pytest.mark.parametrize("fall", [15, 30])
+@pytest.mark.parametrize("wall", np.arange(-3, -2.5, 0.05).round(2))
+def test_no_probe_breaks_the_limit_at_the_wall_behind_a_predistorter(fall, wall):
+    """The leakage of clipped peaks rises out of a floor at 52 dB."""
+    search = searched(lambda drive: -db(10**-5.2 + 10 ** (fall * (drive - wall) / 10 - 4.5)), stride=SHAPED)
+    assert min(each.aclr_db for each in search.probes) > 45
+    assert search.best.drive_db > wall - 0.15
 
 
 def test_an_amplifier_that_compresses_at_the_first_probe_is_backed_off():
