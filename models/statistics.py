@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from testbed.captures.schema import Array
 
@@ -41,10 +41,11 @@ class ErrorCount:
     def rate(self) -> float:
         return self.errors / self.trials
 
-    def _design_effect(self) -> float | None:
+    def _design_effect(self, capture_weight: float = 1.0) -> float | None:
         """The rate's variance over a binomial one's, from the scatter between frames or between captures."""
-        rate, scatters = self.rate, ((self.frame_squares, self.frames), (self.capture_squares, self.captures))
-        variance = max([(squares / count - rate**2) / (count - 1) for squares, count in scatters if count > 1] or [0])
+        rate = self.rate
+        scatters = (self.frame_squares, self.frames, 1.0), (self.capture_squares, self.captures, capture_weight)
+        variance = max([weight * (sum_ / n - rate**2) / (n - 1) for sum_, n, weight in scatters if n > 1] or [0])
         return max(1.0, variance * self.trials / (rate * (1 - rate))) if variance > 1e-12 * rate**2 else None
 
     def effective_trials(self, burst: int) -> float:
@@ -60,9 +61,10 @@ class ErrorCount:
 
         Errors come in bursts: a failed block has many wrong bits, and a fade takes many blocks. So the
         Clopper-Pearson interval uses the effective number of trials that the scatter between frames, or
-        between captures, shows (Korn and Graubard). With no scatter to go by, it uses `independent_trials`.
+        between captures, shows (Korn and Graubard). Few captures leave their scatter uncertain, which Student's
+        quantile allows for. With no scatter to go by, it uses `independent_trials`.
         """
-        effect = self._design_effect()
+        effect = self._design_effect((stdtrit(max(self.captures - 1, 1), TAILS[1]) / ndtri(TAILS[1])) ** 2)
         return rate_interval(self.rate, self.trials / effect if effect else independent_trials or self.trials)
 
 

@@ -17,6 +17,13 @@ def test_intervals_cover_the_true_rate_also_when_errors_come_in_bursts(burst, rn
     assert 0.93 < np.mean((intervals[:, 0] < 0.03) & (intervals[:, 1] > 0.03)) < 0.998
 
 
+@pytest.mark.parametrize("captures", [2, 4, 16])
+def test_intervals_cover_the_true_rate_with_few_captures_that_differ(captures, rng):
+    rates = rng.normal(0.05, 0.008, (600, captures, 1))
+    intervals = [count_of(rng.binomial(400, each, (captures, 64)), 400).interval() for each in rates]
+    assert 0.93 < np.mean([low <= 0.05 <= high for low, high in intervals]) < 0.99
+
+
 def test_a_crossing_is_interpolated_and_never_extrapolated():
     snr_db, blocks = np.array([6.0, 7.0]), np.array([10000, 10000])
     assert crossing(snr_db, np.array([1000, 10]), blocks) == pytest.approx(6.53, abs=0.03)
