@@ -20,6 +20,7 @@ from testbed.radio.station import share_a_clock
 from testbed.radio.waveform.one_bit import Draw
 from testbed.radio.waveform.sounding import Sounded, receive_sounding
 from testbed.radio.waveform.synthetic import stack
+from testbed.run_files.folder import read_results
 from testbed.run_files.progress import track
 
 
@@ -110,6 +111,22 @@ def stored_soundings(folder: Path) -> list[Path]:
     return list(requests)
 
 
+def _by_position(paths: list[Path]) -> Iterable[list[Path]]:
+    """Each folder is a position, except that a campaign with positions may have many points at each."""
+    of_points = {each for path in paths for each in path.parents if each.name == "points"}
+    places = {
+        folder / Path(point["folder"]).name: point["position"]
+        for folder in of_points
+        if folder.with_name("run.json").exists()
+        for point in read_results(folder.parent)["points"]
+        if point["position"] is not None
+    }
+    groups = defaultdict(list)
+    for path in paths:
+        groups[next((places[parent] for parent in path.parents if parent in places), path.parent)].append(path)
+    return groups.values()
+
+
 def gather(bench: Bench) -> list[Draw]:
     inputs, fixed = bench.inputs, bench.config.onebit.reference_antenna
     if inputs.recording and bench.config.sim.response_file is None:
@@ -120,10 +137,7 @@ def gather(bench: Bench) -> list[Draw]:
     paths = stored_soundings(inputs.captures)
     if fixed is None:
         return _draws(bench, map(read_capture, paths))
-    folders: defaultdict[Path, list[Path]] = defaultdict(list)
-    for path in paths:
-        folders[path.parent].append(path)
-    positions = [_draws(bench, map(read_capture, each)) for each in folders.values()]
+    positions = [_draws(bench, map(read_capture, each)) for each in _by_position(paths)]
     antennas = {len(draws[0].turns[0].samples) for draws in positions}
     if len(positions) < 2 or min(antennas) <= max(fixed, 1) or len({len(draws[0].turns) for draws in positions}) > 1:
         raise DataError(

@@ -188,11 +188,11 @@ def test_each_position_waits_for_the_user_and_keeps_their_notes(monkeypatch):
 def test_soundings_at_several_positions_make_a_synthetic_array(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("\n" * 3))
     soundings = {"capture.kind": "sounding", "capture.count": 1, "radio.rx.channels": [0, 1]}
-    testbed.run("campaign", cheap({}, positions=[0, 6, 12]) | soundings, out="run")
+    testbed.run("campaign", cheap({}, positions=[0, 6, 12], repeats=2) | soundings, out="run")
     stacking = cheap({}, experiment="onebit") | {"onebit.reference_antenna": 0, "onebit.methods": ["bussgang-ls"]}
     testbed.run("campaign", stacking | {"onebit.snr_db": []}, captures="run", out="stacked")
     array = read_results(Path("stacked/points/00000"))["onebit"]
-    assert (array["synthetic_array"], array["antennas"]) == (True, 4)
+    assert (array["synthetic_array"], array["antennas"], array["draws"]) == (True, 4, 2)
 
 
 def test_an_enter_from_before_the_pause_does_not_end_it():
