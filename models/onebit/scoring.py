@@ -1,6 +1,7 @@
 """The rules that score every estimate: its error, and what it is worth to an uplink with one-bit converters."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -58,6 +59,16 @@ def mean_interval_db(errors: Sequence[float]) -> tuple[float, float] | None:
     mean_db = decibels(float(np.mean(errors)))
     # After the best scale, no estimate errs by more than the channel's own power.
     return min(float(low_db), mean_db), float(np.clip(high_db, mean_db, 0))
+
+
+def lead(errors: Sequence[float], others: Sequence[float]) -> dict[str, Any]:
+    """How many dB the first errors lie below the others on the same soundings, on average, with Student's interval."""
+    leads_db = 10 * np.log10(np.add(others, 1e-20) / np.add(errors, 1e-20))
+    mean_db, count = float(leads_db.mean()), leads_db.size
+    if count < 2:
+        return {"db": mean_db, "interval_db": None}
+    reach_db = float(special.stdtrit(count - 1, TAILS[1]) * leads_db.std(ddof=1) / count**0.5)
+    return {"db": mean_db, "interval_db": [mean_db - reach_db, mean_db + reach_db]}
 
 
 def uplink(estimate: Array, spectra: Array, sent: Array, combiner: str) -> tuple[float, Array]:

@@ -18,8 +18,7 @@ _SMALL = {
     "compare.blocks": 1500,
     "compare.enough_errors": 150,
     "compare.frames_per_capture": 25,
-    "onebit.draws": 2,
-    "onebit.snr_db": [-10.0, 0.0, 10.0],
+    "onebit.snr_db": [-10.0, 5.0],
     "onebit.pilot_counts": [8],
 }
 

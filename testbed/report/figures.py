@@ -38,7 +38,7 @@ def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
         )
         panel.set_yscale("log")
     axes[0].axhline(TARGET_BLOCK_ERROR_RATE, label="target of 0.01", **GUIDE)
-    axes[0].legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from testbed.models.names import TRUE_CHANNEL
 from testbed.report.onebit_tables import at_own_point
-from testbed.report.results import Results, baseline_of, is_campaign
+from testbed.report.results import Results, Row, baseline_of, is_campaign
 
 
 def _listed(names: list[str]) -> str:
@@ -15,6 +15,14 @@ def _contenders(entries: dict[str, Any]) -> dict[str, Any]:
     return {name: each for name, each in entries.items() if name != TRUE_CHANNEL} or entries
 
 
+def _verdict(intervals: dict[str, Any], winner: str) -> tuple[str, list[str]]:
+    """How a sentence on the best one ends, from the intervals of its leads, and those that have none."""
+    unsure = [name for name, each in intervals.items() if not each]
+    if tied := [name for name, each in intervals.items() if each and each[0] <= 0]:
+        return f", and ties with {_listed(tied)} within the 95% intervals.", unsure
+    return f", which is {winner}." if intervals and not unsure else ".", unsure
+
+
 def _ranking(entries: dict[str, Any], baseline: str, by_margin: bool = False) -> str:
     key, sign = ("margin_db", -1) if by_margin else ("required_snr_db", 1)
     ranked = sorted((name for name in entries if entries[name][key] is not None), key=lambda n: sign * entries[n][key])
@@ -22,22 +30,23 @@ def _ranking(entries: dict[str, Any], baseline: str, by_margin: bool = False) ->
         return "No curve crosses a block error rate of 0.01 between its points, so nothing is ranked."
     best, *others = ranked
     intervals = {name: entries[best]["gain_over"].get(name, {}).get("interval_db") for name in others}
-    value, tied = entries[best][key], [name for name, each in intervals.items() if each and each[0] <= 0]
-    unsure = [name for name, each in intervals.items() if not each]
+    value, (ending, unsure) = entries[best][key], _verdict(intervals, "the best")
     figure = f"has a margin of {value:.2f} dB" if by_margin else f"needs an SNR of {value:.2f} dB"
-    text = f"{best} {figure} for a block error rate of 0.01"
-    if tied:
-        text += f", and ties with {_listed(tied)} within the 95% intervals"
-    elif others and not unsure:
-        text += ", which is the best"
-    text += "."
-    if baseline in others and baseline not in tied + unsure:
+    text = f"{best} {figure} for a block error rate of 0.01{ending}"
+    if (interval := intervals.get(baseline)) and interval[0] > 0:
         text += f" It gains {entries[best]['gain_over'][baseline]['db']:.2f} dB over {baseline}."
     if unsure:
-        text += f" Too few blocks were counted to bound its lead over {_listed(unsure)}."
+        text += f" Too few blocks were counted to be sure of its lead over {_listed(unsure)}."
     if unranked := [name for name in entries if name not in ranked]:
         text += f" Not ranked: {_listed(unranked)}."
     return text
+
+
+def _lead_interval(run: Results, best: Row, other: Row) -> Any:
+    if "lead_over" in run:
+        return run["lead_over"][best["method"]][other["method"]]["interval_db"]
+    # Stored runs may have only each method's own interval.
+    return None if other["low_db"] is None else [other["low_db"] - best["high_db"], other["high_db"] - best["low_db"]]
 
 
 def _estimators(results: Results) -> str:
@@ -47,16 +56,12 @@ def _estimators(results: Results) -> str:
     if not scored:
         return "The channel could not be measured well enough to score any estimator."
     best, *others = sorted(blind or scored, key=lambda row: row["nmse_db"])
-    text = (
-        f"{best['method']} estimates the channel with an NMSE of {best['nmse_db']:.1f} dB at {run['snr_db']:.1f} dB SNR"
-    )
-    tied = [
-        row["method"] for row in others if None in (row["low_db"], best["high_db"]) or row["low_db"] <= best["high_db"]
-    ]
-    if tied:
-        return f"{text}, and ties with {_listed(tied)} within the 95% intervals."
     among = " of the methods that are not told the channel's statistics" * (0 < len(blind) < len(scored))
-    return f"{text}, which is the best{among}." if others else f"{text}."
+    ending, unsure = _verdict({row["method"]: _lead_interval(run, best, row) for row in others}, f"the best{among}")
+    if unsure:
+        ending += f" One sounding is too few to be sure of its lead over {_listed(unsure)}."
+    figure = f"an NMSE of {best['nmse_db']:.1f} dB at {run['snr_db']:.1f} dB SNR"
+    return f"{best['method']} estimates the channel with {figure}{ending}"
 
 
 def findings(results: Results) -> list[str]:

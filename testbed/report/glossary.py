@@ -24,6 +24,8 @@ TERMS = {
     "stage-one": "a small network for each user and antenna, trained on the least-squares labels",
     "two-stage": "stage-one, denoised by an untrained network",
     "unquantised": "no contender, but a yardstick that gets the samples at full resolution",
+    "bound": "the Bayesian Cramér-Rao bound: the least error that signs allow for a Gaussian channel like this one",
+    "reference": "no contender, but the channel as it was measured at full resolution",
     "lmmse": "a linear detector, in Bussgang's model of the converters",
     "joint": "detection, decoding and channel estimation in turn",
     "true-channel": "no contender, but a yardstick that is told the channel",
@@ -36,6 +38,7 @@ TERMS = {
     "MRC": "maximum-ratio combining of the antennas",
     "NMSE": "normalised mean squared error of a channel estimate; lower is better",
     "PAPR": "peak-to-average power ratio",
+    "SNR": "signal-to-noise ratio",
     "ZF": "zero forcing, which separates the users by inverting the channel",
 }
 

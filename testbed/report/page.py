@@ -1,6 +1,7 @@
 """Writing a run's curves, figures and self-contained page."""
 
 import base64
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -60,10 +61,11 @@ def _write(folder: Path, results: Results, with_panels: bool) -> None:
         for name, caption, figure in (campaign_figures(results) if is_campaign(results) else figures(results))
     }
     sections, explained = [], set[str]()
+    opening = {text: explain(re.findall(r"[\w-]+", text), "", explained) for text in findings(results)}
     for table in tables:
         cells = [*table.header, *(cell for row in table.rows for cell in row)]
         terms = explain([cell.partition("\n")[0] for cell in cells], " ".join([*cells, table.note]), explained)
         sections.append((table, terms, [pictures.pop(name) for name in table.figures if name in pictures]))
     template = Environment(autoescape=True).from_string((files(__package__) / "report.html.jinja").read_text("utf-8"))
-    parts = {"findings": findings(results), "sections": sections, "other_pictures": pictures.values()}
+    parts = {"findings": opening, "sections": sections, "other_pictures": pictures.values()}
     write_whole(folder / "report.html", template.render(results=results, sources=sources, **parts))

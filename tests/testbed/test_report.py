@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, cli
 
+from testbed.experiments.estimation.scores import Score, leads, summarise
 from testbed.models.autoencoder.setups import BUILT_IN
 from testbed.models.onebit.estimators import ESTIMATORS
 from testbed.report.drawing import style_of
@@ -62,5 +63,27 @@ def test_a_lead_without_an_interval_is_neither_a_win_nor_a_tie_and_the_yardstick
     results["setups"]["rl"]["gain_over"]["qam-csi"]["interval_db"] = None
     assert findings(results) == [
         "rl needs an SNR of 7.30 dB for a block error rate of 0.01. "
-        "Too few blocks were counted to bound its lead over qam-csi."
+        "Too few blocks were counted to be sure of its lead over qam-csi."
     ]
+
+
+def estimated(**errors_db):
+    draws = [
+        {name: Score({"nmse": 10 ** (each / 10)}) for name, each in zip(errors_db, draw, strict=True)}
+        for draw in zip(*errors_db.values(), strict=True)
+    ]
+    point = {"snr_db": 10.0, "pilot_symbols": 20}
+    rows = [{"method": name} | point | summarise([draw[name] for draw in draws], -40) for name in errors_db]
+    run = point | {"points": rows, "told_the_prior": [], "lead_over": leads(draws, list(errors_db))}
+    return {"experiment": "onebit", "nmse_db": {row["method"]: row["nmse_db"] for row in rows}, "onebit": run}
+
+
+def test_estimators_are_ranked_on_the_same_soundings():
+    """The soundings differ by far more than the methods do."""
+    steady, erratic = (estimated(a=[-25, -20, -15], b=b) for b in ([-24, -19.1, -13.9], [-21, -22, -14]))
+    assert findings(steady)[0].endswith("which is the best.")
+    # Student's quantile for two degrees of freedom is 4.303.
+    reach = 4.303 * 0.1 / 3**0.5
+    assert steady["onebit"]["lead_over"]["a"]["b"]["interval_db"] == pytest.approx([1 - reach, 1 + reach], abs=1e-3)
+    assert "ties with b" in findings(erratic)[0]
+    assert findings(estimated(a=[-25], b=[-10]))[0].endswith("One sounding is too few to be sure of its lead over b.")

@@ -14,7 +14,15 @@ from testbed.experiments.checking import check
 from testbed.experiments.estimation import soundings
 from testbed.experiments.estimation.faults import check_channel
 from testbed.experiments.estimation.recorded import prepare_recording
-from testbed.experiments.estimation.scores import Score, Trial, estimating_workers, lost_scores, score_trials, summarise
+from testbed.experiments.estimation.scores import (
+    Score,
+    Trial,
+    estimating_workers,
+    leads,
+    lost_scores,
+    score_trials,
+    summarise,
+)
 from testbed.experiments.workers import each_of
 from testbed.models.names import look_up
 from testbed.models.onebit.estimators import ESTIMATORS
@@ -166,6 +174,7 @@ def evaluate(bench: Bench) -> dict[str, Any]:
             "in_turn": len(draws[0].turns) > 1,
             "synthetic_array": config.onebit.reference_antenna is not None,
             "told_the_prior": [method for method in config.onebit.methods if ESTIMATORS[method].told_the_prior],
+            "lead_over": leads(scores[own_snr_db, main], config.onebit.methods) if checked.is_scored else {},
             "points": points,
             "yardsticks": [row for row in rows if row["method"] not in config.onebit.methods],
         },

@@ -21,7 +21,7 @@ from testbed.models.onebit.estimators import (
     Estimator,
     first_stage,
 )
-from testbed.models.onebit.scoring import COMBINERS, mean_interval_db, median_nmse, nmse, uplink
+from testbed.models.onebit.scoring import COMBINERS, lead, mean_interval_db, median_nmse, nmse, uplink
 from testbed.models.onebit.sensing import TooLarge
 from testbed.models.onebit.settings import Context
 from testbed.models.onebit.told import cramer_rao_bound, unquantised
@@ -131,6 +131,12 @@ def _first_stages(methods: list[str], trial: Trial) -> dict[str, tuple[Array, fl
             estimate = first_stage(method, samples, trial.observed.pilots, context)
             done[estimator.estimate] = estimate, time.perf_counter() - begun
     return {method: done[ESTIMATORS[method].estimate] for method in methods}
+
+
+def leads(draws: list[dict[str, Score]], methods: list[str]) -> dict[str, dict[str, Any]]:
+    """Each method's lead over each other one. A hard channel is hard for all, so this says more than two intervals."""
+    errors = {method: [draw[method].ratios["nmse"] for draw in draws] for method in methods}
+    return {own: {other: lead(errors[own], errors[other]) for other in errors if other != own} for own in errors}
 
 
 def summarise(scores: list[Score], near_db: float) -> dict[str, Any]:
