@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from rigs import skip_or_fail
 
 _NO_CALLS_HOME = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -30,6 +31,38 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """Each visit ends by showing that the page had no fault, and asked nobody but the monitor."""
+    page, requested, faults, addresses = browser.new_page(), [], [], []
+    page.set_default_timeout(60_000)
+    page.on("request", lambda request: requested.append(request.url))
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+
+    def visit(address):
+        addresses.append(address)
+        page.goto(address)
+        return page
+
+    yield visit
+    page.close()
+    assert f"{addresses[0]}plotly.js" in requested
+    assert [url for url in requested if not url.startswith(addresses[0])] == faults == []
+
+
+def shows(page, text):
+    """Waits for the text in the status line, and returns its tone."""
+    (status := page.locator("#status", has_text=text)).wait_for()
+    return status.get_attribute("class")
 
 
 def address_of(monitor):

@@ -1,52 +1,17 @@
-"""Both pages, in Chromium."""
+"""The page of the link, in Chromium."""
 
 import shutil
 import signal
 import time
 from itertools import pairwise
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from browser import address_of, chromium
+from browser import address_of, shows
 from emulators.world import eventually
 from helpers import ROOT
 
-from testbed.monitor.runs import RunView
-from testbed.monitor.server import serving
-from testbed.run_files.progress import reporting_to, track
-
 SET_HIDDEN = "hidden => Object.defineProperty(document, 'hidden', { value: hidden, configurable: true })"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser):
-    """Each visit ends by showing that the page had no fault, and asked nobody but the monitor."""
-    page, requested, faults, addresses = browser.new_page(), [], [], []
-    page.set_default_timeout(60_000)
-    page.on("request", lambda request: requested.append(request.url))
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-
-    def visit(address):
-        addresses.append(address)
-        page.goto(address)
-        return page
-
-    yield visit
-    page.close()
-    assert f"{addresses[0]}plotly.js" in requested
-    assert [url for url in requested if not url.startswith(addresses[0])] == faults == []
-
-
-def shows(page, text):
-    page.locator("#status", has_text=text).wait_for()
 
 
 def drawn(page):
@@ -94,29 +59,6 @@ def test_the_live_page_shows_the_link_and_never_old_figures(visit, start, plutos
     monitor.process.send_signal(signal.SIGINT)
     shows(page, "The monitor does not answer")
     assert is_blank()
-
-
-@pytest.mark.long
-def test_the_run_page_shows_progress_and_curves_and_names_as_text(visit):
-    odd = "<img src=x> & <b>1"
-    shutil.copytree(ROOT / "tests/stored/v1", Path("campaign", odd))
-    shutil.copytree(ROOT / "tests/stored/v1", "campaign/2", ignore=shutil.ignore_patterns("results.json"))
-    Path("campaign/run.json").write_text('{"plan": {"points": 9}}')
-    with serving("runs", RunView(Path("campaign")).state, 0) as address:
-        with reporting_to(Path("campaign/2")):
-            for step in track(range(2), odd):
-                if step:
-                    page = visit(address)
-                    page.locator("#tasks", has_text=f"2: {odd}, 1 of 2").wait_for()
-                    assert page.inner_text("#counts") == "1 running, 1 finished, 0 stopped, of 9 points"
-        page.select_option("#run", odd)
-        shows(page, f"{odd} (train")
-        page.reload()
-        shows(page, f"{odd} (train")
-        page.locator("#curves .js-line").first.wait_for(state="attached")
-        assert "twin: offline" in page.inner_text("#curves")
-        assert "Autoencoder" in page.inner_text("#tables")
-        assert page.locator("img, b").count() == 0
 
 
 @pytest.mark.long

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from browser import chromium
+from campaigns import cheap
 from helpers import TINY
 
 import testbed
@@ -23,21 +23,23 @@ BROKEN_NUMBERS = """cells => cells.filter(cell => {
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
+def page(tmp_path_factory, browser):
     settings = TINY | {"compare.setups": ["qam-csi", "rl"], "compare.blocks": 200, "onebit.snr_db": []}
     settings |= {"onebit.methods": ["ep", "blmmse", "bussgang-ls"]}
     folder = testbed.run("demo", settings, out=tmp_path_factory.mktemp("demo"))["folder"]
-    with chromium() as browser:
-        page = browser.new_page()
-        page.goto(Path(folder, "report.html").as_uri())
-        yield page
+    page = browser.new_page()
+    page.goto(Path(folder, "report.html").as_uri())
+    return page
 
 
 def test_it_opens_with_the_findings_and_explains_each_term_once(page):
     assert re.match(r"(rl|qam-csi) needs an SNR of", page.locator("h1 + p").inner_text())
+    for finding in page.locator(".finding").all():
+        beside = finding.locator("xpath=preceding::dfn | following-sibling::ul[1]//dfn").all_inner_texts()
+        assert set(re.findall(r"[\w-]+", finding.inner_text())) & TERMS.keys() <= set(beside)
     explained, words = page.locator("dfn").all_inner_texts(), set(re.findall(r"[\w/-]+", page.inner_text("body")))
     assert len(explained) == len(set(explained))
-    assert {"rl", "ep", "unquantised", "BMI", "NMSE", "IDD"} <= set(explained)
+    assert {"rl", "ep", "unquantised", "bound", "BMI", "NMSE", "IDD"} <= set(explained)
     assert {term for term in TERMS if not term.islower()} & words <= set(explained)
 
 
@@ -65,3 +67,14 @@ def test_nothing_is_cut_off_in_print(page):
     assert max(rights) <= A4_PX
     # Six points.
     assert min(page.locator("img").evaluate_all(TEXT_PX)) > 7
+
+
+def test_a_campaigns_table_shows_all_its_rows(browser, tmp_path):
+    testbed.run("campaign", cheap({"seed": list(range(36))}) | {"capture.count": 1}, out="run")
+    page = browser.new_page()
+    page.goto((tmp_path / "run/report.html").as_uri())
+    table = page.locator("table", has_text="Frames found")
+    assert table.locator("tr").count() == 1 + 36
+    for media in ("screen", "print"):
+        page.emulate_media(media=media)
+        assert table.evaluate("table => table.parentNode.scrollHeight <= table.parentNode.clientHeight")
