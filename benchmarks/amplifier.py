@@ -5,6 +5,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 import time
@@ -50,6 +51,12 @@ def compare(title, limit_db, settings, setups=SETUPS):
             if other in SETUPS[:2]
         ]
         print(f"  {name}: {', '.join(figures)}, bounded by the {setup['drive_bounded_by']}; {'; '.join(gains)}")
+    histories = [each for setup in results["setups"].values() for each in setup.get("history", {}).items()]
+    probed = [value for key, rows in histories if re.fullmatch("probing.*/aclr_db", key) for _, value in rows]
+    probed += [row["aclr_db"] for setup in results["setups"].values() for row in setup["drive_probes"]]
+    print(
+        f"  {sum(each < limit_db for each in probed)} of {len(probed)} probes broke the limit; worst {min(probed):.1f}"
+    )
     print(f"  problems: {list(results['problems'])}", flush=True)
     return results
 
@@ -75,6 +82,11 @@ def draw_for_readme(results):
 
 def points_16():
     draw_for_readme(compare("16 points", 45, PRESET, [*SETUPS, "waveform-sim"]))
+
+
+def seeds():
+    for seed in (1, 2):
+        compare(f"16 points, seed {seed}", 45, PRESET | {"seed": seed})
 
 
 def points_64():

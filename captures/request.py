@@ -106,7 +106,7 @@ class CodeFormat(Schema):
     length: Literal[648, 1296, 1944] = 1296
     """Bits in a codeword."""
     rate: Literal["1/2", "2/3", "3/4", "5/6"] = "1/2"
-    """Share of them that carry information."""
+    """The share of a codeword's bits that carry information."""
 
     @property
     def information_bits(self) -> int:

@@ -110,7 +110,7 @@ class ReceiverSettings(FrontEndSettings):
     """A gain, a list by channel, or "auto", which finds one once and holds it. By default "auto"; 0 on the
     simulator."""
     settle_samples: int | None = Field(None, ge=0, le=2**22)
-    """Thrown away before each capture. By default 4,096 on a Pluto and 200,000 on a USRP."""
+    """Samples that are thrown away before each capture. By default 4,096 on a Pluto and 200,000 on a USRP."""
 
     @property
     def finds_gain(self) -> bool:

@@ -32,7 +32,7 @@ from testbed.radio.waveform.signals import decibels, power_of
 
 # Training captures need not touch the limit, and others with other payloads must stay within it too.
 _ROOM_DB = (0.7, 2.0)
-# A transmitter that the twin has passed is first sent this far below the drive that it was trained for.
+# A transmitter that the twin has passed is first sent at least this far below the drive that it was trained for.
 _CAUTION_DB = 1.0
 # Whatever the twin fails to explain, it is left this share of the allowed leakage to work with.
 _LEAST_BUDGET = 0.3
@@ -55,6 +55,8 @@ class Amplifier(nn.Module):
 
     unexplained_leakage: Tensor
     """What was measured beyond the twin's prediction, such as that of phase noise."""
+    caution_db: Tensor
+    """How far below its trained drive the last transmitter had to be sent. A twin that fits badly promises too much."""
     multipliers: Tensor
     snr_db: Tensor
 
@@ -63,6 +65,7 @@ class Amplifier(nn.Module):
         self.twin, self._frame = twin, plan.model.design.frame
         self.drive_db = nn.Parameter(torch.tensor(plan.limit.first_drive_db if plan.limit else 0.0))
         self.register_buffer("unexplained_leakage", torch.zeros(()))
+        self.register_buffer("caution_db", torch.tensor(_CAUTION_DB))
         self.register_buffer("multipliers", torch.full((2,), _FIRST_PRICE))
         self.register_buffer("snr_db", torch.tensor(plan.snr_db))
         self.to(plan.model.device)
@@ -78,15 +81,22 @@ class Amplifier(nn.Module):
 class Probing:
     """Raises the drive from below as far as the limit allows, and leaves the model there.
 
-    With `amplifier`, it then fits the twin to that capture. Without a limit it takes one capture, at the usual power.
+    With `amplifier`, it then fits the twin to that capture, unless it is the last stage to send. Without a limit it
+    takes one capture, at the usual power.
     """
 
     lag = 0
 
     def __init__(
-        self, plan: TrainingPlan, name: str, amplifier: Amplifier | None = None, is_first: bool = False
+        self,
+        plan: TrainingPlan,
+        name: str,
+        amplifier: Amplifier | None = None,
+        is_first: bool = False,
+        is_last: bool = False,
     ) -> None:
         self.name, self._plan, self._amplifier, self._is_first = name, plan, amplifier, is_first
+        self._is_last = is_last
         self.gathers = MOST_PROBES if plan.limit else 3
         self.steps = self.gathers + 1
         self._captures: dict[float, FoundFrames] = {}
@@ -107,8 +117,9 @@ class Probing:
     def _search(self) -> DriveSearch:
         limit, trained_db = self._plan.limit, float(self._plan.model.drive.db)
         assert limit
+        caution_db = float(self._amplifier.caution_db) if self._amplifier else _CAUTION_DB
         start_db, ceiling_db = (
-            (limit.first_drive_db, math.inf) if self._is_first else (trained_db - _CAUTION_DB, trained_db)
+            (limit.first_drive_db, math.inf) if self._is_first else (trained_db - caution_db, trained_db)
         )
         return DriveSearch(limit, start_db, _ROOM_DB, ceiling_db, self._probes, stride_for(self._plan.model.shaper))
 
@@ -127,11 +138,13 @@ class Probing:
             raise RadioError("No frames were found in any probe. Run `testbed check` to see what is wrong.")
         if self._plan.limit:
             search = self._search()
-            self._plan.model.drive.db = (search.best or search.cleanest).drive_db
+            drive_db = self._plan.model.drive.db = (search.best or search.cleanest).drive_db
+            if self._amplifier and not self._is_first:
+                self._amplifier.caution_db.fill_(max(search.ceiling_db - drive_db, _CAUTION_DB))
         found = self._captures.get(float(self._plan.model.drive.db)) or next(iter(self._captures.values()))
         self._captures.clear()
         self._is_over.fill_(True)
-        return self._fit(self._amplifier, found) if self._amplifier else {}
+        return self._fit(self._amplifier, found) if self._amplifier and not self._is_last else {}
 
     def _note(self, found: FoundFrames) -> dict[str, float]:
         drive_db = found.request.drive_db

@@ -61,7 +61,7 @@ def _through_amplifier(method: str, plan: TrainingPlan) -> list[Trainer]:
         count, done = max(1, round(share * steps)), float(shares[:index].sum())
         stages.append(Probing(plan, f"probing-{index + 1}", amplifier, is_first=index == 0))
         stages.append(ThroughAmplifier(plan, amplifier, f"offline-{index + 1}", count, done))
-    return stages + ([Probing(plan, "probing-last")] if plan.limit else [])
+    return stages + ([Probing(plan, "probing-last", amplifier, is_last=True)] if plan.limit else [])
 
 
 def require_trainable(method: str, plan: TrainingPlan) -> None:

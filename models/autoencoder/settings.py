@@ -81,7 +81,7 @@ class TrainingSettings(Schema):
     cuda_graphs: bool = False
     """On a GPU, capture each training step once and replay it. This has never run on a GPU."""
     snr_db: float | None = Field(None, ge=-20, le=80)
-    """Reached by adding noise where the link is better. By default, just below the code's threshold on AWGN."""
+    """The SNR to train at, reached by adding noise. By default, just below the code's threshold on AWGN."""
     snr_range_db: list[Annotated[float, Field(ge=-20, le=80)]] | None = Field(None, min_length=2, max_length=2)
     """The lowest and the highest SNR at which a receiver is trained on captures, drawn evenly. By default the draws
     crowd around `snr_db`, and a few reach up to 24 dB higher."""
@@ -90,7 +90,7 @@ class TrainingSettings(Schema):
     tx_updates: int = Field(100, ge=1)
     """Transmitter updates of `rl`."""
     frames_per_update: int | None = Field(None, ge=1, le=4096)
-    """Frames measured for each of them. By default 50, and 100 for more than 16 points."""
+    """Frames that `rl` measures for each update. By default 50, and 100 for more than 16 points."""
     lag: int = Field(0, ge=0, le=3)
     """Updates by which the points that `rl` sends trail the newest, so that measuring overlaps training.
     A lag saves round trips and costs some BMI. Stages whose points stand still always overlap."""
@@ -103,18 +103,20 @@ class TrainingSettings(Schema):
     """The points start training this far below the training SNR, and reach it after 70% of their steps.
     By default 2 for 16 points, where that dissolves the local optimum beside QAM; else 0."""
     rx_learning_rate: float | None = Field(None, gt=0, le=10)
-    """The same for receiver and shaper. By default 0.005 for modules of your own, and 0.001 for the built-in ones."""
+    """Adam's first step for the receiver and the shaper. By default 0.005 for modules of your own, and 0.001 for the
+    built-in ones."""
     batch_blocks: int | None = Field(None, ge=1, le=4096)
-    """Codewords in each gradient step, rounded up to whole frames. By default 16, and 256 for the large `deep-rx`."""
+    """Codewords in each gradient step, rounded up to whole frames. By default 16, but 32 for `waveform` and 256 for the
+    large `deep-rx`."""
     warmup_steps: int | None = Field(None, ge=0)
     """Steps on simulated multipath that a new receiver takes before a transmitter learns from it. By default 6000
     for the "prior-fed" demapper, and 1500 for a receiver of your own."""
     offline_steps: int = Field(600, ge=1)
     """Steps through a channel model, for `sim`, `wgan`, `twin` and your own setups trained by those."""
     amplifier_steps: int | None = Field(None, ge=1)
-    """Steps through the amplifier's twin, which take their place under `compare.aclr_db` and for a predistorter. By
-    default 240 for `qam-dpd`, 2000 for `waveform` and 600 for others."""
-    amplifier_rounds: int = Field(7, ge=1, le=100)
+    """Steps through the amplifier's twin. They replace `offline_steps` under `compare.aclr_db`, and for a predistorter.
+    By default 240 for `qam-dpd`, 2000 for `waveform` and 600 for others."""
+    amplifier_rounds: int = Field(10, ge=1, le=100)
     """Times that the amplifier is probed and its twin fitted anew under `compare.aclr_db`. Each lets the peaks rise
     by up to 2 dB."""
     rounds: int = Field(1, ge=1, le=100)
@@ -126,11 +128,11 @@ class TrainingSettings(Schema):
     """Captures of 50 frames on which every learned receiver is trained last. A sixth of them only validate it. By
     default 12, and 48 for `deep-rx`."""
     refined_share: float | None = Field(None, ge=0, le=1)
-    """The share of those that a receiver sees with the channel refined from decoded data, as it does in its second
-    try at a frame. By default 0, and 0.4 for `waveform` and the small `deep-rx`."""
+    """The share of its training frames that a receiver sees with the channel refined from decoded data, as it does in
+    its second try at a frame. By default 0, and 0.4 for `waveform` and the small `deep-rx`."""
     receiver_steps: int | None = Field(None, ge=1)
-    """Gradient steps on those captures. By default one pass over them, and at least 600 for `waveform`, 4000 for the
-    small `deep-rx`, and 2000 for a receiver of your own."""
+    """Gradient steps on the tuning captures. By default one pass over them, and at least 600 for `waveform`, 4000 for
+    the small `deep-rx`, and 2000 for a receiver of your own."""
 
     @model_validator(mode="after")
     def _range_rises(self) -> Self:

@@ -129,6 +129,7 @@ _WAVEFORM_RECIPE = Recipe(
     warmup_steps=0,
     receiver_steps=600,
     amplifier_steps=2000,
+    batch_blocks=32,
     refined_share=0.4,
 )
 

@@ -25,13 +25,13 @@ class ChannelModelSettings(Schema):
     sent_name: str | None = None
     """The array of sent samples in the file given to `fit`, if not x. Two names with a comma between are I and Q."""
     received_name: str | None = None
-    """The same for the received samples, if not y."""
+    """The array of received samples, if not y."""
     steps: int = Field(3000, ge=1)
     """Generator updates of the WGAN, and steps for a model of your own."""
     memory: int = Field(8, ge=1, le=256)
     """Samples on each side of the strongest echo that the WGAN's output depends on."""
     twin_memory: int = Field(24, ge=1, le=256)
-    """The same for the twin's taps."""
+    """Samples on each side of the strongest echo that the twin's taps cover."""
     adversarial_steps: int = Field(0, ge=0)
     """Generator updates by which a critic refines the fitted twin."""
     hidden_units: int = Field(48, ge=4, le=1024)

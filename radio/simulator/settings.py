@@ -94,7 +94,7 @@ class SimSettings(Schema):
     amplifier_saturation_db: Annotated[float, Field(ge=-40, le=100)] | Off = "off"
     """Saturation of a Rapp amplifier above the mean level."""
     amplifier_smoothness: float = Field(2.0, ge=0.5, le=6)
-    """Rapp's p."""
+    """The exponent p of Rapp's curve. A larger one saturates more abruptly."""
     amplifier_phase_rad: float = Field(0.0, ge=-3.2, le=3.2)
     """The amplifier turns the phase by this times P / (1 + P), where P is its input's power over saturation."""
     amplifier_memory: Taps | None = None
@@ -104,9 +104,9 @@ class SimSettings(Schema):
     interferer_db: Annotated[float, Field(le=60)] | Off = "off"
     """A foreign tone, relative to the signal."""
     interferer_offset_hz: float = 300e3
-    """Its distance from the transmitter's configured centre."""
+    """The tone's distance from the transmitter's configured centre."""
     interferer_duty: float = Field(1.0, gt=0, le=1)
-    """The share of each 10 ms for which it is on."""
+    """The share of each 10 ms for which the tone is on."""
     channel: Annotated[Literal["flat", "taps", "fading", "epa", "eva", "etu", "measured", "model"], AnyCase] = "flat"
     """The multipath. Setting taps, tap_powers_db, response_file or model_file chooses it too."""
     taps: Taps | None = None

@@ -20,9 +20,11 @@ class CompareSettings(Schema):
     """An emission limit, for `compare` and `train`. Each setup then sends at its own best drive within it, which may
     be above that of frame.backoff_db, and is ranked by its margin. It needs frame.oversampling = 4."""
     snr_db: Annotated[Decibels, Field(min_length=1)] | None = None
-    """The points. By default each setup gets those that find its waterfall and pin down its crossing."""
+    """The SNRs of the curve's points. By default each setup gets those that find its waterfall and pin down its
+    crossing."""
     step_db: float = Field(0.25, ge=0.02, le=10)
-    """Their default spacing. It grows where a curve is flat, and halves at a crossing that is too steep for it."""
+    """The spacing of the points that are searched for. It grows where a curve is flat, and halves at a crossing that is
+    too steep for it."""
     blocks: int | None = Field(None, ge=1)
     """Most codewords for each setup and point. By default, 2,000 of what the link makes independent: codewords on
     a steady link, and frames or captures on one that fades."""
@@ -30,6 +32,6 @@ class CompareSettings(Schema):
     """A point ends early once the 95% interval of its block error rate lies within about this share of the rate.
     Default points far from the crossing end at three times this."""
     enough_errors: int | None = Field(None, ge=1)
-    """If set, it ends after this many block errors instead."""
+    """If set, a point ends after this many block errors instead."""
     frames_per_capture: int = Field(50, ge=1, le=MAX_FRAMES)
     """The setups take turns after this many frames, or sooner where the link changes between captures."""

@@ -29,7 +29,7 @@ class LinkSettings(Schema):
     listen: TcpAddress | None = None
     """Wait for the other side here, such as "tcp://0.0.0.0:5555"."""
     connect: TcpAddress | None = None
-    """Or call it there. With either, experiments use a remote station, which owns radio.* and sim.*."""
+    """Connect to the other side here. With this or `listen`, experiments use a remote station and its settings."""
     key_file: str = "~/.config/ota-testbed/link.key"
     """This host's secret key, which `testbed keys` makes."""
     peers: list[PublicKey] = Field([], max_length=256)

@@ -31,7 +31,7 @@ class CaptureSettings(Schema):
     count: int = Field(16, ge=1)
     """Captures to record."""
     frames: int = Field(50, ge=1, le=MAX_FRAMES)
-    """Coded frames in each."""
+    """Coded frames in each capture."""
 
 
 class OutputSettings(Schema):

@@ -64,7 +64,7 @@ def test_setups_are_ranked_by_margin_at_their_own_drives_and_no_probe_is_far_out
     results = testbed.run("compare", LIMITED | {"compare.setups": ["qam-csi", "qam-dpd"]})
     plain, shaped = results["setups"].values()
     assert 38 <= plain["aclr_db"] < 38.6 and shaped["aclr_db"] >= 38
-    assert min(aclr for _, aclr in on_air) > 35.5
+    assert min(aclr for _, aclr in on_air) > 37.5
     assert on_air[0][0] < -23.5
     # The link has 65 dB at 12 dB of back-off, and this amplifier is nearly linear at the plain frames' drive.
     assert plain["margin_db"] == pytest.approx(65 + 12 - plain["backoff_db"] - plain["required_snr_db"], abs=0.5)
