@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 FORMAT_VERSION_1 = "f8c078a"
 COUNTING = ["compare", "--set", 'compare={setups=["qam-csi"], snr_db=[7.5], precision=0, blocks=100000}']
+# Both sides get the same soundings and points.
+OPTIONS = {"demo": ["--set", "onebit={draws=4, snr_db=[-10, 5]}"]}
 
 
 def seconds(source, *words):
@@ -35,7 +37,7 @@ if __name__ == "__main__":
             seconds(source, "check")
         print(f"| Command | {commit} | Now | Ratio |\n|---|---|---|---|")
         for command in commands or ["onebit", "compare", "demo"]:
-            then, now = (seconds(source, command) for source in (earlier, ROOT))
+            then, now = (seconds(source, command, *OPTIONS.get(command, [])) for source in (earlier, ROOT))
             print(f"| `{command}` | {then:.0f} s | {now:.0f} s | {then / now:.1f} |", flush=True)
     cores = len(os.sched_getaffinity(0))
     alone, together = (seconds(ROOT, *COUNTING, "--set", f"workers={count}") for count in (1, cores))
