@@ -37,6 +37,17 @@ SHORT = {
 }
 
 
+def strong_probes(setups):
+    """The ACLR of each probe from a decibel below plain QAM's drive upwards. Weaker ones show only the link's floor."""
+    weakest_db, usual_db = setups["qam-csi"]["backoff_db"] + 1, testbed.FrameFormat().backoff_db
+    for setup in setups.values():
+        yield from (row["aclr_db"] for row in setup["drive_probes"] if row["backoff_db"] < weakest_db)
+        for key, rows in setup.get("history", {}).items():
+            if re.fullmatch("probing.*/aclr_db", key):
+                drives = setup["history"][key.replace("aclr", "drive")]
+                yield from (row[1] for row, drive in zip(rows, drives, strict=True) if usual_db - drive[1] < weakest_db)
+
+
 def compare(title, limit_db, settings, setups=SETUPS):
     started = time.monotonic()
     results = testbed.run("compare", {"compare.aclr_db": limit_db, "compare.setups": setups} | settings)
@@ -51,9 +62,7 @@ def compare(title, limit_db, settings, setups=SETUPS):
             if other in SETUPS[:2]
         ]
         print(f"  {name}: {', '.join(figures)}, bounded by the {setup['drive_bounded_by']}; {'; '.join(gains)}")
-    histories = [each for setup in results["setups"].values() for each in setup.get("history", {}).items()]
-    probed = [value for key, rows in histories if re.fullmatch("probing.*/aclr_db", key) for _, value in rows]
-    probed += [row["aclr_db"] for setup in results["setups"].values() for row in setup["drive_probes"]]
+    probed = list(strong_probes(results["setups"]))
     print(
         f"  {sum(each < limit_db for each in probed)} of {len(probed)} probes broke the limit; worst {min(probed):.1f}"
     )

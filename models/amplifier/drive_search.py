@@ -41,7 +41,7 @@ class Stride:
 
 
 # A plain amplifier compresses gradually. Behind a predistorter it stays clean up to a wall, which gives little warning.
-SMOOTH, SHAPED = Stride(0.25, 2.0, _STEEPEST_FALL), Stride(0.1, 0.5, 25.0)
+SMOOTH, SHAPED = Stride(0.25, 2.0, _STEEPEST_FALL), Stride(0.1, 0.25, 25.0)
 
 
 @cache
@@ -106,6 +106,8 @@ class DriveSearch:
     stride: Stride = SMOOTH
     known_db: float = -np.inf
     """A drive at which training has just measured this transmitter. Up to there, the steps are long."""
+    expected_db: float = -np.inf
+    """A drive that should pass. Below it, little room alone is no sign of an edge."""
     earlier: list[Probe] = field(default_factory=list)
     """Those of another search with this transmitter. They only warn of a wall."""
 
@@ -164,7 +166,8 @@ class DriveSearch:
         *_, top = passed = list(filter(self._passes, probes))
         # Where the noise sets the ACLR, it rises with the drive, and little room is no sign of an edge.
         may_rise = top.room_db > probes[-2].room_db if probes[1:] else top.drive_db == self.limit.first_drive_db
-        is_at_edge = top.room_db <= self.room_db[1] and not (may_rise and top is probes[-1])
+        may_go_on = (may_rise or top.drive_db < self.expected_db) and top is probes[-1]
+        is_at_edge = top.room_db <= self.room_db[1] and not may_go_on
         if is_at_edge or _margin_of(top) < max(map(_margin_of, passed)) - _CLEAR_DB:
             return None
         if (above := next((each for each in probes if each.drive_db > top.drive_db), None)) is None:

@@ -32,8 +32,9 @@ from testbed.radio.waveform.signals import decibels, power_of
 
 # Training captures need not touch the limit, and others with other payloads must stay within it too.
 _ROOM_DB = (0.7, 2.0)
-# A transmitter that the twin has passed is first sent at least this far below the drive that it was trained for.
-_CAUTION_DB = 1.0
+# A transmitter that the twin has passed is first sent at least this far below the drive that it was trained for,
+# and this far below that of the one before.
+_CAUTION_DB, _RETREAT_DB = 1.0, 0.5
 # Whatever the twin fails to explain, it is left this share of the allowed leakage to work with.
 _LEAST_BUDGET = 0.3
 # The slope of the cross-entropy at a code's threshold. Dividing by it turns the loss into decibels of margin.
@@ -55,8 +56,8 @@ class Amplifier(nn.Module):
 
     unexplained_leakage: Tensor
     """What was measured beyond the twin's prediction, such as that of phase noise."""
-    caution_db: Tensor
-    """How far below its trained drive the last transmitter had to be sent. A twin that fits badly promises too much."""
+    confirmed_db: Tensor
+    """The drive at which the last transmitter was measured. Beyond it, the twin may promise too much."""
     multipliers: Tensor
     snr_db: Tensor
 
@@ -65,7 +66,7 @@ class Amplifier(nn.Module):
         self.twin, self._frame = twin, plan.model.design.frame
         self.drive_db = nn.Parameter(torch.tensor(plan.limit.first_drive_db if plan.limit else 0.0))
         self.register_buffer("unexplained_leakage", torch.zeros(()))
-        self.register_buffer("caution_db", torch.tensor(_CAUTION_DB))
+        self.register_buffer("confirmed_db", self.drive_db.detach().clone())
         self.register_buffer("multipliers", torch.full((2,), _FIRST_PRICE))
         self.register_buffer("snr_db", torch.tensor(plan.snr_db))
         self.to(plan.model.device)
@@ -117,11 +118,14 @@ class Probing:
     def _search(self) -> DriveSearch:
         limit, trained_db = self._plan.limit, float(self._plan.model.drive.db)
         assert limit
-        caution_db = float(self._amplifier.caution_db) if self._amplifier else _CAUTION_DB
-        start_db, ceiling_db = (
-            (limit.first_drive_db, math.inf) if self._is_first else (trained_db - caution_db, trained_db)
+        stride = stride_for(self._plan.model.shaper)
+        if self._is_first:
+            return DriveSearch(limit, limit.first_drive_db, _ROOM_DB, math.inf, self._probes, stride)
+        expected_db = trained_db - _CAUTION_DB
+        start_db = (
+            min(expected_db, float(self._amplifier.confirmed_db) - _RETREAT_DB) if self._amplifier else expected_db
         )
-        return DriveSearch(limit, start_db, _ROOM_DB, ceiling_db, self._probes, stride_for(self._plan.model.shaper))
+        return DriveSearch(limit, start_db, _ROOM_DB, trained_db, self._probes, stride, expected_db=expected_db)
 
     def propose(self, step: int) -> Proposal | None:
         drive_db = self._search().next_drive_db() if self._plan.limit else None if self._captures else 0.0
@@ -139,8 +143,8 @@ class Probing:
         if self._plan.limit:
             search = self._search()
             drive_db = self._plan.model.drive.db = (search.best or search.cleanest).drive_db
-            if self._amplifier and not self._is_first:
-                self._amplifier.caution_db.fill_(max(search.ceiling_db - drive_db, _CAUTION_DB))
+            if self._amplifier:
+                self._amplifier.confirmed_db.fill_(drive_db)
         found = self._captures.get(float(self._plan.model.drive.db)) or next(iter(self._captures.values()))
         self._captures.clear()
         self._is_over.fill_(True)

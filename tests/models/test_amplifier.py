@@ -142,6 +142,11 @@ def test_an_aclr_that_rises_out_of_the_noise_is_followed_to_the_real_edge():
     assert 0.8 < search.best.drive_db <= 1
 
 
+def test_a_floor_just_within_the_limit_does_not_end_the_search_below_the_expected_drive():
+    search = searched(lambda _: 45.4, expected_db=-9.0)
+    assert search.best.drive_db == pytest.approx(-9, abs=0.25)
+
+
 def test_a_chance_dip_far_below_the_drive_of_plain_frames_is_no_edge():
     limit = EmissionLimit(45, WIDE, plain_drive_db=-1.0)
     probes = [Probe(drive, 45 + room, room, True, 10.0) for drive, room in ((-12.0, 1.5), (-11.5, 0.8))]
