@@ -71,8 +71,8 @@ def planned_training(config: Config, name: str) -> Iterator[PlannedRequest]:
     captures = SCORING_CAPTURES + (training.chosen("tuning_captures", setup.recipe(config.design)) if method else 0)
     is_limited = config.compare.aclr_db is not None
     if is_limited and method:
-        # The later rounds begin just below their drive.
-        probes = TYPICAL_PROBES + 3 * (training.amplifier_rounds if method == "twin" else 1)
+        # The first search takes small steps all the way. Each later one begins where the last one ended.
+        probes = 2 * TYPICAL_PROBES + 10 * (training.amplifier_rounds if method == "twin" else 1)
         yield PlannedRequest(qam_frames(config, PROBE_FRAMES), probes, is_rendered=is_rendered)
     if method == "rl":
         trials = qam_frames(config, training.update_frames(config.design.bits))
