@@ -111,8 +111,11 @@ def test_the_settings_page_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_settings_in_the_docs_exist(page):
     text, keys = page.read_text(), [key for key, _ in all_settings()]
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text):
+        linked = page.parent / (target or page.name)
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     sections = "|".join({key.split(".")[0] for key in keys} - {"seed"})
     for key in re.findall(rf"(?:`|--set '?)((?:{sections})\.[a-z0-9_.]*[a-z0-9])", text):
         assert any(f"{known}.".startswith(f"{key}.") for known in keys), key
