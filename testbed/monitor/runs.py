@@ -109,12 +109,13 @@ def _read(path: Path, default: Any) -> Any:
 
 def _look_at(name: str, folder: Path) -> _Run:
     finished_at = _changed_at(folder / "results.json")
-    if not finished_at and time.time() - _changed_at(folder / ACTIVITY_FILE) <= _ALIVE_FOR_S:
+    alive_until = _changed_at(folder / ACTIVITY_FILE) + _ALIVE_FOR_S
+    if not finished_at and time.time() <= alive_until:
         tasks = _read(folder / ACTIVITY_FILE, [])
         status = next((task["state"] for task in tasks if task.get("state") in _ALIVE[1:]), "running")
         return _Run(name, status, _changed_at(folder / "run.json"), tasks)
-    # Each heartbeat renames a file in the folder, so the folder's time is that of the run's end.
-    ended_at = finished_at or _changed_at(folder)
+    # A run that ends removes its heartbeat, which changes the folder. A killed one ends when it is given up.
+    ended_at = finished_at or max(_changed_at(folder), alive_until)
     if cause := _read(folder / FAILURE_FILE, ""):
         return _Run(name, "failed", ended_at, [], str(cause))
     return _Run(name, "finished" if finished_at else "stopped", ended_at, [])

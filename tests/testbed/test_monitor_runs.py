@@ -99,6 +99,16 @@ def test_failures_are_shown_with_their_cause_until_the_run_starts_again():
     assert view.state({})["shown"]["status"] == "stopped"
 
 
+def test_a_killed_run_stays_in_view_although_another_finished_after_its_last_heartbeat():
+    for name in ("killed", "later"):
+        shutil.copytree(STORED, Path("runs", name))
+    Path("runs/killed/results.json").rename(heartbeat := Path("runs/killed", ACTIVITY_FILE))
+    for path, age_s in ((heartbeat, 60), (heartbeat.parent, 60), ("runs/later/results.json", 59)):
+        os.utime(path, (time.time() - age_s,) * 2)
+    shown = RunView(Path("runs")).state({})["shown"]
+    assert (shown["name"], shown["status"]) == ("killed", "stopped")
+
+
 def test_nested_runs_are_found_told_apart_and_left_untouched():
     names = ["points/0", "points/1", "points/more/2", "points/more/3"]
     for name in names:
