@@ -60,6 +60,15 @@ def panels(count: int, size: tuple[float, float] = (5.0, 3.8), columns: int = 2)
     return figure, axes
 
 
+def with_legend(figure: Figure) -> Figure:
+    """One for all panels, below them, where it hides no curve."""
+    lines = {
+        label: line for panel in figure.axes for line, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4)
+    return figure
+
+
 def save(figure: Figure, path: Path) -> bytes:
     image = io.BytesIO()
     # Journals refuse matplotlib's default Type 3 fonts.

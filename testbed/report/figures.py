@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from testbed.models.statistics import TARGET_BLOCK_ERROR_RATE
-from testbed.report.drawing import COLOURS, GUIDE, UPPER_BOUND, panels, style_of
+from testbed.report.drawing import COLOURS, GUIDE, UPPER_BOUND, panels, style_of, with_legend
 from testbed.report.emission_figures import emission_figures
 from testbed.report.onebit_figures import onebit_figures
 from testbed.report.results import Results, Row, channel_models
@@ -38,8 +38,7 @@ def error_rates(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> Figure:
         )
         panel.set_yscale("log")
     axes[0].axhline(TARGET_BLOCK_ERROR_RATE, label="target of 0.01", **GUIDE)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return figure
+    return with_legend(figure)
 
 
 def has_goodput(curves: dict[str, tuple[list[Row], dict[str, Any]]]) -> bool:

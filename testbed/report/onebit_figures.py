@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from testbed.report.drawing import GUIDE, panels, style_of
+from testbed.report.drawing import GUIDE, panels, style_of, with_legend
 from testbed.report.onebit_tables import converter_width
 
 Run = dict[str, Any]
@@ -53,14 +53,6 @@ def _draw(panel: Axes, run: Run, key: str, label: str, swept: str = "snr_db") ->
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _with_legend(figure: Figure) -> Figure:
-    lines = {
-        label: line for panel in figure.axes for line, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4)
-    return figure
-
-
 def _nmse(run: Run) -> Figure:
     detailed = "yardsticks" in run
     figure, axes = panels(4 if detailed else 2, (5.0, 4.2))
@@ -71,7 +63,7 @@ def _nmse(run: Run) -> Figure:
     if detailed:
         _draw(axes[2], run, "median_db", "NMSE of the median antenna, dB")
         _draw(axes[3], run, "unscaled_db", "NMSE without the fitted scale, dB")
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _uplink(run: Run) -> Figure:
@@ -83,7 +75,7 @@ def _uplink(run: Run) -> Figure:
         _draw(errors, run, f"ber_{key}", f"Bit error rate, {name}")
         if errors.lines:
             errors.set_yscale("log")
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def onebit_figures(run: Run) -> Iterator[tuple[str, str, Figure]]:
